@@ -1,35 +1,31 @@
 """`Result`: the outputs of the stages of `evaluate`, with their public accessors."""
 
 import os
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from balancing._arrays import Floats, Integers
+from balancing._arrays import Floats, Integers, sum_trees
+from balancing._validation import validate_number
 from balancing.data.assembly import assemble_column
-from balancing.data.encoded_block import EncodedBlock
-from balancing.data.evaluation import EvaluationData
+from balancing.data.evaluation import POOLED_LABEL, EvaluationData
 from balancing.data.log import Log
 from balancing.errors import InputError
 from balancing.estimators.base import Estimator
+from balancing.inference.balance import build_group_balance
 from balancing.inference.diagnostics import Diagnostics
-from balancing.inference.estimate import (
-    Difference,
-    Estimate,
-    compute_difference,
-    compute_effect_estimate,
-    compute_estimate,
-)
-from balancing.inference.intervals import adjust_level
-from balancing.inference.output import EstimatorOutput, InfluenceTerms
+from balancing.inference.estimate import Estimate, adjust_level, compute_estimate
+from balancing.inference.findings import Finding, is_supported
+from balancing.inference.influence import InfluenceTerms
+from balancing.inference.score import Score
 from balancing.inference.sensitivity import Sensitivity, compute_sensitivity
-from balancing.nuisance.base import ModelLoss, NuisancePredictions
+from balancing.inference.weighting import Weighting
+from balancing.nuisance.base import ModelLoss
 from balancing.qp.solution import Solution
-
-__all__ = ["Difference", "Effect", "Presenter", "Result"]
 
 SEGMENT_COLUMNS = [
     *("rows", "value", "low", "high", "standard_error", "logged_value"),
@@ -43,15 +39,10 @@ class Effect(NamedTuple):
     control: Any
     target: str
 
-
-class Presenter(Protocol):
-    """Formats a `Result`. `api` supplies it, since `report` imports this module."""
-
-    def format_text(self, result: Result) -> str: ...
-
-    def format_html(self, result: Result) -> str: ...
-
-    def write_report(self, result: Result, path: str | os.PathLike[str]) -> None: ...
+    def find_actions(self, log: Log) -> tuple[int, int, int | None]:
+        """Return the indices of the treatment, the control, and the action of the target rows."""
+        first, second = log.action_space.find_indices(self[:2]).tolist()
+        return first, second, {"treated": first, "control": second}.get(self.target)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -62,24 +53,33 @@ class Result:
     ----------
     estimator : Estimator
         The estimator that was used.
-    data, predictions, output, assessment, estimate
-        The outputs of the five stages of `evaluate`. They are not a stable interface.
+    level : float
+        The confidence level of the intervals.
+    segment_results : dict or None
+        With `by`, each segment's result, or None where `notes` says why it has none.
+    data, weightings, score, gain_score, assessment
+        The outputs of the stages of `evaluate`. They are not a stable interface.
     """
 
     estimator: Estimator
+    level: float
     data: EvaluationData
-    predictions: NuisancePredictions
-    output: EstimatorOutput
+    weightings: Sequence[Weighting]  # of the policy, or of an effect's treatment and its control
+    score: Score
+    gain_score: Score  # `score` itself for an effect
     assessment: Diagnostics
-    estimate: Estimate
-    presenter: Presenter
     effect: Effect | None = None  # what `estimate_effect` estimated
-    segment_results: dict[Any, Result | None] | None = None  # None where not identified
+    segment_results: dict[Any, Result | None] | None = None
+    segment_errors: dict[Any, str] = field(default_factory=dict)
+
+    @cached_property
+    def estimate(self) -> Estimate:
+        return compute_estimate(self.score, self.level)
 
     @property
     def value(self) -> float:
         """The expected reward per decision under the policy."""
-        return self.estimate.value
+        return self.score.value
 
     @property
     def interval(self) -> tuple[float, float]:
@@ -91,24 +91,21 @@ class Result:
         return self.estimate.standard_error
 
     @property
-    def level(self) -> float:
-        return self.estimate.level
-
-    @property
     def has_interval(self) -> bool:
-        return self.output.has_interval
+        return self.score.has_interval
 
     @property
     def logged_value(self) -> float:
-        """The mean logged reward: the value of the logging policy."""
-        return self.data.reward_mean
+        """The mean logged reward, net of any costs: the value of the logging policy."""
+        offsets = self.log.metric.compute_offsets(self.log.labels)
+        return self.data.reward_mean + float(offsets @ self.data.logged_shares)
 
-    @property
-    def gain(self) -> Difference:
+    @cached_property
+    def gain(self) -> Estimate:
         """`value` minus `logged_value`, with an interval paired by row."""
-        return self.estimate.gain
+        return compute_estimate(self.gain_score, self.level)
 
-    def minus(self, other: Result, level: float | None = None) -> Difference:
+    def minus(self, other: Result, level: float | None = None) -> Estimate:
         """Subtract another result's value.
 
         Parameters
@@ -120,22 +117,23 @@ class Result:
 
         Returns
         -------
-        Difference
+        Estimate
             With an interval paired by row.
         """
+        level = self.level if level is None else validate_level(level)
+        return compute_estimate(self._subtract(other), level)
+
+    def _subtract(self, other: Result) -> Score:
         if not isinstance(other, Result) or self.effect or other.effect:
             raise InputError("minus subtracts policy values. Pass two results of evaluate().")
-        data, outputs = (self.data, other.data), (self.output, other.output)
-        return compute_difference(
-            data, outputs, (self.assessment, other.assessment), level or self.level
-        )
+        return self.score - other.score
 
     def with_level(self, level: float) -> Result:
-        """Return this result with its intervals at another confidence level."""
-        stages = self.output, self.assessment, level
-        if self.effect is None:
-            return replace(self, estimate=compute_estimate(self.data, *stages))
-        return replace(self, estimate=compute_effect_estimate(self.data, self.predictions, *stages))
+        """Return this result and its segments with their intervals at another confidence level."""
+        segments = self.segment_results and {
+            label: each and each.with_level(level) for label, each in self.segment_results.items()
+        }
+        return replace(self, level=validate_level(level), segment_results=segments)
 
     @cached_property
     def segments(self) -> pd.DataFrame | None:
@@ -178,63 +176,73 @@ class Result:
         """
         if not (self.has_interval and (baseline is None or baseline.has_interval)):
             raise InputError("Sensitivity needs an estimator with an interval, such as FCB().")
-        estimate, weights = self.gain, self.output.terms.map(_get_weights)
-        if baseline is not None:
-            estimate = self.minus(baseline)
-            weights = weights.map(np.subtract, baseline.output.terms.map(_get_weights))
-        elif self.effect is None:
-            weights = weights.map(partial(_subtract_mean, self.data.total_weight), self.data.blocks)
-        return compute_sensitivity(
-            self.data, self.predictions, weights, estimate, (cf_y, cf_d, rho)
-        )
+        score = self.gain_score if baseline is None else self._subtract(baseline)
+        return compute_sensitivity(score, self.level, (cf_y, cf_d, rho))
+
+    @property
+    def findings(self) -> list[Finding]:
+        """Those on the overlap of the value, or else of the gain, and those on the weights."""
+        overlap = self.score.overlap.findings or self.gain_score.overlap.findings
+        return [*overlap, *self.assessment.findings]
 
     @property
     def supported(self) -> bool:
-        """Whether no diagnostic invalidates the interval. `notes` names those that do."""
-        return self.assessment.supported
+        """Whether no diagnostic invalidates the intervals. `notes` names those that do."""
+        return is_supported(self.findings)
 
     @property
     def notes(self) -> list[str]:
         """A sentence for each condition that limits the estimate."""
-        return [note for finding in self.assessment.findings for note in finding.format_notes()]
+        return [finding.note for finding in self.findings] + [
+            f"The segment {label!r} has no estimate: {error}"
+            for label, error in self.segment_errors.items()
+        ]
 
     @property
     def effective_size(self) -> float:
-        """Kish's effective sample size, (Σw)²/Σw²."""
+        """Kish's effective sample size, (Σw)²/Σw², of the weights that were solved for."""
         return self.assessment.effective_size
 
     @cached_property
     def weights(self) -> Any:
         """One weight per row, in the log's order: an array, or a Dask Series for a lazy log."""
-        return assemble_column(self.log, self.output.terms.map(_get_weights), "weight")
+        return assemble_column(self.log, self.score.terms.map(_get_weights), "weight")
 
     @cached_property
     def weight_histogram(self) -> tuple[Integers, Floats]:
-        """The counts of positive weights by bin, and the bin edges in multiples of 1/rows."""
-        return self.output.terms.sum(partial(_count_weights, self.row_count)), WEIGHT_BIN_EDGES
+        """The counts of the solved weights by bin, and the bin edges in multiples of 1/rows."""
+        count = partial(_count_weights, self.row_count)
+        solved = (each for each in self.weightings if not each.is_observed)
+        return sum_trees(each.terms.sum(count) for each in solved), WEIGHT_BIN_EDGES
 
     @cached_property
     def balance(self) -> pd.DataFrame:
-        """By context: the absolute standardised mean difference, averaged under the policy."""
-        shares, assessment = self.data.target_shares, self.assessment
-        matrices = {"before": assessment.imbalance_before, "after": assessment.imbalance_after}
+        """By context: the absolute standardised mean difference, averaged under the policy.
+
+        For an effect, the difference is the treated mean minus the control mean, and further
+        columns have those means and the ratio of the groups' variances.
+        """
+        if self.effect is not None:
+            return build_group_balance(*self.weightings)
+        shares, _, before, after = self.assessment.actions
+        matrices = {"before": before, "after": after}
         columns = {k: shares[shares > 0] @ np.abs(v[shares > 0]) for k, v in matrices.items()}
         return pd.DataFrame(columns, index=pd.Index(self.data.feature_names, name="context"))
 
     @cached_property
     def diagnostics(self) -> pd.DataFrame:
         """By action. Imbalance is the root mean square of the standardised mean differences."""
-        assessment, actions = self.assessment, self.data.action_space
-        before, after = (
-            np.sqrt((matrix**2).sum(axis=1) / max(matrix.shape[1], 1))
-            for matrix in (assessment.imbalance_before, assessment.imbalance_after)
-        )
-        is_pooled = self.data.shared_actions is not None
-        entries = [self.output.certificates.get(0 if is_pooled else k) for k in range(len(actions))]
+        (shares, sizes, *matrices), actions = self.assessment.actions, self.data.action_space
+        before, after = (np.sqrt((m**2).sum(axis=1) / max(m.shape[1], 1)) for m in matrices)
+        by_label = {
+            label: weighting.outcome.certificates[k]
+            for label, weighting, k in self._list_programs()
+        }
+        entries = [by_label.get(label, by_label.get(POOLED_LABEL)) for label in actions.labels]
         columns = {
             "rows": actions.row_counts,
-            "policy_share": self.data.target_shares,
-            "effective_size": assessment.action_effective_sizes,
+            "policy_share": shares,
+            "effective_size": sizes,
             "imbalance_before": before,
             "imbalance_after": after,
             "solver": [entry and entry[0] for entry in entries],
@@ -243,12 +251,20 @@ class Result:
         }
         return pd.DataFrame(columns, pd.Index(actions.labels, name="action", tupleize_cols=False))
 
+    def _list_programs(self) -> Iterator[tuple[Any, Weighting, int]]:
+        """Yield each program's label, weighting and index. An effect labels them by target."""
+        for side, weighting in enumerate(self.weightings):
+            for k in weighting.outcome.certificates:
+                yield (
+                    self.effect[side] if self.effect else self.data.program_labels[k],
+                    weighting,
+                    k,
+                )
+
     @property
     def solutions(self) -> dict[Any, Solution]:
         """The `Solution` by action label, for a balancing estimator on a log in memory."""
-        return {
-            self.data.program_labels[k]: solution for k, solution in self.output.solutions.items()
-        }
+        return {label: w.solutions[k] for label, w, k in self._list_programs() if k in w.solutions}
 
     @property
     def prices(self) -> pd.DataFrame:
@@ -262,8 +278,17 @@ class Result:
 
     @property
     def settings(self) -> dict[str, float]:
-        """The values that the estimator chose from the data, such as λ."""
-        return {name: float(value) for name, value in self.output.settings.items()}
+        """The values that the estimator chose from the data, such as λ.
+
+        If both sides of an effect were solved for, each name ends with its action in brackets.
+        """
+        sides = [each.settings for each in self.weightings]
+        has_suffix = self.effect is not None and all(sides)
+        return {
+            f"{name} [{self.effect[side]}]" if self.effect and has_suffix else name: float(value)
+            for side, settings in enumerate(sides)
+            for name, value in settings.items()
+        }
 
     @property
     def s_hat(self) -> float | None:
@@ -276,7 +301,7 @@ class Result:
 
         The loss is the mean squared error for the reward, and the log loss for the propensity.
         """
-        table = pd.DataFrame(self.predictions.losses, columns=ModelLoss._fields)
+        table = pd.DataFrame(self.weightings[0].predictions.losses, columns=ModelLoss._fields)
         return table.set_index(["model", "learner"])
 
     @property
@@ -310,27 +335,34 @@ class Result:
         path : str or path-like
             The output file. It is written atomically, and must not be an input of the log.
         """
-        self.presenter.write_report(self, path)
+        from balancing.api.reporting import write_metrics_report  # it imports this module
+
+        write_metrics_report([self], path)
 
     def __repr__(self) -> str:
-        return self.presenter.format_text(self)
+        from balancing.report.summary import format_metric_results
+
+        return format_metric_results([self])
 
     def _repr_html_(self) -> str:
-        return self.presenter.format_html(self)
+        from balancing.report.summary import format_html
+
+        return format_html(self)
+
+
+def validate_level(level: float) -> float:
+    validate_number("level", level, minimum=0, maximum=1, exclusive=True)
+    return level
 
 
 def _summarise_segment(result: Result, level: float) -> dict[str, Any]:
-    gain = result.with_level(level).gain
+    gain = compute_estimate(result.gain_score, level)
     figures = (
         *(result.data.total_weight, result.value, *(gain if result.effect else result).interval),
         *(result.standard_error, result.logged_value, gain.value, *gain.interval),
         *(result.effective_size, result.supported),
     )
     return dict(zip(SEGMENT_COLUMNS, figures, strict=True))
-
-
-def _subtract_mean(total_weight: float, weights: Floats, block: EncodedBlock) -> Floats:
-    return weights - block.row_weights / total_weight
 
 
 def _get_weights(terms: InfluenceTerms) -> Floats:

@@ -1,1 +1,1 @@
-"""The public functions. Read `stages.run_stages` first: it is the whole data flow."""
+"""The public functions. Each prepares the data, and runs the later stages in `stages`."""

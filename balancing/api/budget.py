@@ -9,18 +9,18 @@ import pandas as pd
 
 from balancing._arrays import Floats, find_non_finite, to_float_array
 from balancing.api.evaluation import validate_arguments
-from balancing.api.reporting import PRESENTER
-from balancing.api.stages import analyse_policy
+from balancing.api.stages import analyse_view
 from balancing.data.alignment import find_action_columns, find_column_actions, to_matrix, to_table
 from balancing.data.encoded_block import EncodedBlock
 from balancing.data.evaluation import prepare_evaluation_data
 from balancing.data.log import Log
 from balancing.data.metrics import resolve_costs, select_metric
 from balancing.data.validators import to_series, validate_finite
-from balancing.data.views import fix_action, replace_policy
+from balancing.decision.contrast import Contrast
 from balancing.errors import InputError, format_names
 from balancing.estimators.base import Estimator
 from balancing.estimators.baselines import SNDR
+from balancing.inference.target import Target
 from balancing.learning.allocation import build_allocation_path
 from balancing.nuisance.fitting import fit_nuisance_models
 
@@ -79,7 +79,6 @@ def compute_budget_curve(
             f"predicted rewards for each of {format_names(log.labels)}, or a log of two actions."
         )
     if log.available is not None:
-        prepare_evaluation_data(log, np.full(log.row_count, log.labels[base], object))  # or raises
         score_matrix = np.where(log.available, score_matrix, -np.inf)
     data = prepare_evaluation_data(log, "uniform", estimator.encoding_options)
     shares = data.blocks.block.row_weights / data.total_weight
@@ -89,21 +88,20 @@ def compute_budget_curve(
     if not (budgets := to_float_array(budgets, "budgets").ravel()).size or not (budgets >= 0).all():
         raise InputError(f"budgets is {budgets}. Pass mean costs per decision, of at least 0.")
     predictions = fit_nuisance_models(data, estimator.specify_models(log))
-    reference = analyse_policy(estimator, level, PRESENTER, fix_action(data, base), predictions)
-    records = []
+    reference = analyse_view(estimator, level, *Target.from_action(base).bind(data, predictions))
+    records, validity = [], reference.assessment.validity
     for budget in budgets.tolist():
         policy, result = path.compute_policy(budget), reference
         if treated_share := float(shares @ (1 - policy[:, base])):
-            view = replace_policy(data, partial(_take_block_rows, policy))
-            result = analyse_policy(
-                estimator, level, PRESENTER, view, predictions, reference.assessment.validity
-            )
-        gain, (low, high), standard_error = result.minus(reference)
+            view = Target(partial(_take_block_rows, policy)).bind(data, predictions)
+            result = analyse_view(estimator, level, *view, validity=validity)
+        contrast = Contrast(result, reference, level)
+        gain, (low, high), standard_error = contrast.difference
         cost = float(shares @ np.vecdot(policy, cost_matrix))
         records.append(
             {"budget": budget, "cost": cost, "treated_share": treated_share, "gain": gain}
             | {"low": low, "high": high, "standard_error": standard_error}
-            | {"supported": result.supported and reference.supported}
+            | {"supported": contrast.supported}
         )
     return pd.DataFrame(records)
 

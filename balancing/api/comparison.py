@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from balancing.api.evaluation import validate_arguments
-from balancing.api.reporting import PRESENTER, write_comparison_report
+from balancing.api.reporting import write_comparison_report
 from balancing.api.stages import run_stages
 from balancing.api.tables import build_comparison_table
 from balancing.data.evaluation import EncodingOptions, EvaluationData, prepare_evaluation_data
@@ -20,7 +20,7 @@ from balancing.errors import InputError, add_error_context, format_names
 from balancing.estimators.base import Estimator
 from balancing.estimators.fcb import FCB
 from balancing.io.output import validate_output_path
-from balancing.nuisance.fitting import share_context_models
+from balancing.nuisance.fitting import reuse_context_models
 from balancing.result import Result
 
 type Estimators = Iterable[Estimator] | Mapping[Any, Estimator] | Estimator | None
@@ -67,8 +67,8 @@ def evaluate_policies(
             with add_error_context(f"For the policy {name!r}"):
                 if (key := estimator.encoding_options) not in prepared:
                     prepared[key] = prepare_evaluation_data(log, policy, key)
-                    share_context_models(first.setdefault(key, prepared[key]), prepared[key])
-                yield name, run_stages(prepared[key], estimator, level, PRESENTER)
+                    reuse_context_models(first.setdefault(key, prepared[key]), prepared[key])
+                yield name, run_stages(prepared[key], estimator, level)
 
 
 def decide_by_estimator(

@@ -6,8 +6,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from balancing._validation import validate_number
-from balancing.api.reporting import PRESENTER
 from balancing.api.stages import build_result, run_stages
 from balancing.api.tables import build_path_table
 from balancing.data.evaluation import prepare_evaluation_data
@@ -21,7 +19,7 @@ from balancing.estimators.fcb import FCB
 from balancing.nuisance.fitting import fit_nuisance_models
 from balancing.qp.path import validate_lam_grid
 from balancing.qp.solvers.auto import prefer_newton
-from balancing.result import Result
+from balancing.result import Result, validate_level
 
 DEFAULT_LAMS = tuple(np.geomspace(1e-2, 1e4, 13).tolist())
 
@@ -75,7 +73,7 @@ def evaluate(
     validate_arguments(log, estimator, level)
     log = attach_segments(select_metric(log, metric, costs, minimize), by)
     data = prepare_evaluation_data(log, policy, estimator.encoding_options)
-    return run_stages(data, estimator, level, PRESENTER)
+    return run_stages(data, estimator, level)
 
 
 def validate_arguments(log: Log, estimator: Estimator, level: float) -> None:
@@ -83,7 +81,7 @@ def validate_arguments(log: Log, estimator: Estimator, level: float) -> None:
         raise InputError("log must be a Log. Create one with Log(...) or read_log(...).")
     if not isinstance(estimator, Estimator):
         raise InputError(f"estimator is {estimator!r}. Pass an instance, such as FCB() or SNIPS().")
-    validate_number("level", level, minimum=0, maximum=1, exclusive=True)
+    validate_level(level)
     estimator.validate_settings(log)
 
 
@@ -114,8 +112,8 @@ def evaluate_path(
     validate_arguments(log, estimator, level)
     data = prepare_evaluation_data(log, policy, estimator.encoding_options)
     predictions = fit_nuisance_models(data, estimator.specify_models(log))
-    outputs = estimator.compute_path(data, predictions, sorted(set(grid), reverse=True))
+    solve_at = estimator.prepare_path(data, predictions)
     table = build_path_table(
-        build_result(estimator, data, predictions, o, level, PRESENTER) for o in outputs
+        build_result(estimator, level, data, [solve_at(lam)]) for lam in sorted(set(grid))[::-1]
     )
     return table.set_index("lam").loc[grid].reset_index()

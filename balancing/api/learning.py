@@ -8,8 +8,7 @@ import numpy as np
 from sklearn.base import clone
 
 from balancing.api.evaluation import evaluate, validate_arguments
-from balancing.api.reporting import PRESENTER
-from balancing.api.stages import build_result
+from balancing.api.stages import analyse_view, build_result
 from balancing.data.evaluation import prepare_evaluation_data
 from balancing.data.log import Log
 from balancing.data.metrics import resolve_costs, select_metric
@@ -141,12 +140,11 @@ def evaluate_learner(
     data = prepare_evaluation_data(log, fitted.probabilities, estimator.encoding_options)
     data = replace(data, is_in_sample=fitted.is_in_sample)
     predictions = fit_nuisance_models(data, estimator.specify_models(log))
-    output = estimator.compute_weights(data, predictions)
-    if output.has_interval:
-        variance = output.totals.gain_influence.estimate_variance().variance * data.reward_scale**2
-        variance = output.imbalance_variance + fitted.instability * variance
-        output = replace(output, imbalance_variance=variance)
-    return build_result(estimator, data, predictions, output, level, PRESENTER)
+    result = analyse_view(estimator, level, data, predictions)
+    variance = result.gain_score.sums.total.influence.estimate_variance().variance
+    variance *= fitted.instability * data.reward_scale**2
+    weighting = replace(result.weightings[0], fitting_variance=variance)
+    return build_result(estimator, level, data, [weighting], validity=result.assessment.validity)
 
 
 def synchronise_costs(log: Log, learner: PolicyLearner) -> tuple[Log, PolicyLearner]:

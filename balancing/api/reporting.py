@@ -1,4 +1,4 @@
-"""The further evaluations that a report needs, and the presenter of every `Result`."""
+"""The further evaluations that a report needs."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -9,20 +9,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from balancing.api.stages import analyse_policy, build_result
+from balancing.api.stages import analyse_view, build_result
 from balancing.api.tables import build_comparison_table, build_path_table
 from balancing.data.evaluation import EvaluationData, prepare_evaluation_data
 from balancing.data.policy import CONSTANT_POLICY_PREFIX
-from balancing.decision.evidence import SingleActionComparison, compare_single_actions
+from balancing.decision.contrast import SingleActionComparison, compare_single_actions
 from balancing.decision.ranking import Decision, decide_policies, decide_results
-from balancing.errors import InputError
+from balancing.errors import InputError, SolverError
 from balancing.estimators.balancer import Balancer
 from balancing.estimators.base import Estimator
 from balancing.estimators.baselines import SNDR, SNIPS
 from balancing.io.output import write_atomically
 from balancing.nuisance.fitting import fit_nuisance_models
 from balancing.qp.solvers.auto import prefer_newton
-from balancing.report import metrics, notebook
 from balancing.result import Result
 
 MAX_SINGLE_ACTIONS = 20  # each constant policy costs one evaluation
@@ -34,7 +33,7 @@ def write_metrics_report(results: Sequence[Result], path: str | os.PathLike[str]
     if result.effect is not None:
         _write_page(decision, None, path)
         return
-    name = decision.leader.name
+    name = decision.top_candidate.name
     decisions = {
         each.estimator.name: decide_policies({name: [each]}, comparison_count=len(results))
         for each in (result, *_compute_cross_checks(result))
@@ -66,7 +65,7 @@ def _write_page(
 def _evaluate_whole_log(data: EvaluationData, estimator: Estimator, level: float) -> Result:
     """Like `run_stages`, but without the segments."""
     predictions = fit_nuisance_models(data, estimator.specify_models(data.log))
-    return analyse_policy(estimator, level, PRESENTER, data, predictions)
+    return analyse_view(estimator, level, data, predictions)
 
 
 def _compute_cross_checks(result: Result) -> list[Result]:
@@ -74,8 +73,8 @@ def _compute_cross_checks(result: Result) -> list[Result]:
     data = result.data
     data = data if data.standardised else prepare_evaluation_data(data.log, data.policy)
     estimators = [each for each in (SNDR(), SNIPS()) if each.name != result.estimator.name]
-    if data.shared_actions is not None and data.shared_actions.unlogged_labels:
-        estimators = [each for each in estimators if each.encoding_options.shares_actions]
+    if data.pooled_actions is not None and data.pooled_actions.unlogged_labels:
+        estimators = [each for each in estimators if each.encoding_options.pools_actions]
     return [_evaluate_whole_log(data, estimator, result.level) for estimator in estimators]
 
 
@@ -92,30 +91,17 @@ def _evaluate_single_actions(result: Result) -> SingleActionComparison | None:
 
 
 def _compute_lam_sensitivity(result: Result) -> pd.DataFrame | None:
-    """Return the path from 100 times the result's λ to 0.01 times it, if it has a λ."""
-    estimator, data, predictions = result.estimator, result.data, result.predictions
+    """Return the path from 100 times the result's λ to 0.01 times it, if it has a single λ."""
+    estimator = result.estimator
     if not isinstance(estimator, Balancer) or not (lam := result.settings.get("lam")):
         return None
-    lams = [lam * 10.0**power for power in ((2, -2) if data.log.lazy else (2, 1, -1, -2))]
     estimator = replace(estimator, solver=prefer_newton(estimator.solver))  # type: ignore[type-var]
-    # Raw moments may not be certifiable at a small λ.
-    outputs = estimator.compute_path(data, predictions, lams, skip_uncertified=True)
-    others = (
-        build_result(estimator, data, predictions, output, result.level, PRESENTER)
-        for output in outputs
-    )
-    table = build_path_table([result, *others])
-    return table.sort_values("lam", ascending=False, ignore_index=True)
-
-
-class ReportPresenter:
-    format_html = staticmethod(notebook.format_html)
-
-    def format_text(self, result: Result) -> str:
-        return metrics.format_metric_results([result])
-
-    def write_report(self, result: Result, path: str | os.PathLike[str]) -> None:
-        write_metrics_report([result], path)
-
-
-PRESENTER = ReportPresenter()
+    (solved,) = (each for each in result.weightings if not each.is_observed)
+    solve_at, results = estimator.prepare_path(solved.data, solved.predictions), [result]
+    for power in (2, -2) if result.log.lazy else (2, 1, -1, -2):
+        with suppress(SolverError):  # raw moments may not be certifiable at a small λ
+            other = replace(solve_at(lam * 10.0**power), fitting_variance=solved.fitting_variance)
+            weightings = [other if each is solved else each for each in result.weightings]
+            arguments = result.data, weightings, result.effect, result.assessment.validity
+            results.append(build_result(estimator, result.level, *arguments))
+    return build_path_table(results).sort_values("lam", ascending=False, ignore_index=True)

@@ -1,79 +1,93 @@
-"""The stages of `evaluate`, from prepared data to a `Result`."""
+"""Stages 2 to 5 of `evaluate`, from prepared data to a `Result`."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
+from balancing.data.blocks import compute_totals
 from balancing.data.evaluation import EvaluationData
-from balancing.data.views import select_segment
 from balancing.errors import InputError
 from balancing.estimators.base import Estimator
 from balancing.inference.diagnostics import compute_diagnostics
-from balancing.inference.estimate import compute_estimate
 from balancing.inference.findings import Finding
-from balancing.inference.output import EstimatorOutput
+from balancing.inference.score import Score
+from balancing.inference.target import Target, select_segment
+from balancing.inference.weighting import Weighting, weight_logged_rows
 from balancing.nuisance.base import NuisancePredictions
 from balancing.nuisance.fitting import fit_nuisance_models
-from balancing.nuisance.segments import select_segment_predictions
 from balancing.progress import report_stage
-from balancing.result import Presenter, Result
-
-# Stages 3 to 5. The last argument is the whole log's validity findings, for a segment.
-type Analysis = Callable[[EvaluationData, NuisancePredictions, list[Finding] | None], Result]
+from balancing.result import Effect, Result
 
 
 def run_stages(
-    data: EvaluationData, estimator: Estimator, level: float, presenter: Presenter
+    data: EvaluationData, estimator: Estimator, level: float, effect: Effect | None = None
 ) -> Result:
-    """Run stages 2 to 5 on prepared data, which several estimators can share."""
-    predictions = fit_nuisance_models(data, estimator.specify_models(data.log))
-    return run_by_segment(partial(analyse_policy, estimator, level, presenter), data, predictions)
+    """Analyse the whole log, and then each of its segments with the same models."""
+    group = None if effect is None else effect.find_actions(data.log)[2]
+    predictions = fit_nuisance_models(
+        data, estimator.specify_models(data.log)._replace(group=group)
+    )
+    result = analyse_view(estimator, level, data, predictions, effect)
+    if (labels := data.log.segment_labels) is None:
+        return result
+    segments, errors, validity = dict.fromkeys(labels), {}, result.assessment.validity
+    for index, label in enumerate(labels):
+        try:
+            with report_stage(f"segment {index + 1} of {len(labels)}"):
+                view = select_segment(data, predictions, index)
+                segments[label] = analyse_view(estimator, level, *view, effect, validity)
+        except InputError as error:  # the segment lacks an action, or has too few rows or clusters
+            errors[label] = str(error)
+    return replace(result, segment_results=segments, segment_errors=errors)
 
 
-def analyse_policy(
+def analyse_view(
     estimator: Estimator,
     level: float,
-    presenter: Presenter,
     data: EvaluationData,
     predictions: NuisancePredictions,
+    effect: Effect | None = None,
     validity: list[Finding] | None = None,
 ) -> Result:
+    """Estimate `effect`, or the value of the data's target. `validity` is from the whole log."""
     with report_stage("computing weights"):
-        output = estimator.compute_weights(data, predictions)
-    return build_result(estimator, data, predictions, output, level, presenter, validity)
+        if effect is None:
+            weightings = [estimator.compute_weights(data, predictions)]
+        else:
+            *actions, group = effect.find_actions(data.log)
+            weightings = [_weight_action(estimator, data, predictions, k, group) for k in actions]
+    return build_result(estimator, level, data, weightings, effect, validity)
+
+
+def _weight_action(
+    estimator: Estimator,
+    data: EvaluationData,
+    predictions: NuisancePredictions,
+    action: int,
+    group: int | None,
+) -> Weighting:
+    """A group's own action is observed on it, unless its rows must be weighted to a model of it."""
+    is_observed = action == group and not predictions.has_separate_memberships
+    compute_weights = weight_logged_rows if is_observed else estimator.compute_weights
+    return compute_weights(*Target.from_action(action, group).bind(data, predictions))
 
 
 @report_stage("checking support")
 def build_result(
     estimator: Estimator,
-    data: EvaluationData,
-    predictions: NuisancePredictions,
-    output: EstimatorOutput,
     level: float,
-    presenter: Presenter,
+    data: EvaluationData,
+    weightings: Sequence[Weighting],
+    effect: Effect | None = None,
     validity: list[Finding] | None = None,
 ) -> Result:
-    diagnostics = compute_diagnostics(data, predictions, output, validity)
-    estimate = compute_estimate(data, output, diagnostics, level)
-    return Result(estimator, data, predictions, output, diagnostics, estimate, presenter)
-
-
-def run_by_segment(
-    analyse: Analysis, data: EvaluationData, predictions: NuisancePredictions
-) -> Result:
-    """Analyse the whole log, and then each of its segments with the same predictions."""
-    result = analyse(data, predictions, None)
-    if (labels := data.log.segment_labels) is None:
-        return result
-
-    def analyse_segment(index: int) -> Result | None:
-        try:
-            rows = select_segment(data, index), select_segment_predictions(data, predictions, index)
-            with report_stage(f"segment {index + 1} of {len(labels)}"):
-                return analyse(*rows, result.assessment.validity)
-        except InputError:  # the segment lacks an action, or has too few rows or clusters
-            return None
-
-    return replace(
-        result, segment_results={label: analyse_segment(i) for i, label in enumerate(labels)}
+    """Form the scores, and compute all their sums and the diagnostics' in one pass."""
+    score = Score.from_weighting(weightings[0])
+    if effect is None:
+        gain = score - Score.from_weighting(weight_logged_rows(data, weightings[0].predictions))
+    else:
+        score = gain = score - Score.from_weighting(weightings[1])
+    compute_totals(
+        *dict.fromkeys(each.sums for each in (score, gain)), *(each.sums for each in weightings)
     )
+    diagnostics = compute_diagnostics(weightings, validity)
+    return Result(estimator, level, data, weightings, score, gain, diagnostics, effect)

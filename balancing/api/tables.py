@@ -8,9 +8,10 @@ import pandas as pd
 
 from balancing.decision.contrast import Contrast
 from balancing.decision.ranking import Decision
-from balancing.result import Difference, Result
+from balancing.inference.estimate import Estimate
+from balancing.result import Result
 
-ZERO_DIFFERENCE = Difference(0.0, (0.0, 0.0), 0.0)
+ZERO_DIFFERENCE = Estimate(0.0, (0.0, 0.0), 0.0)
 BASELINE_VERDICT = "baseline"
 
 
@@ -19,7 +20,7 @@ def build_comparison_table(decisions: Mapping[Any, Decision]) -> pd.DataFrame:
     first = next(iter(decisions.values()))
     return pd.DataFrame(
         {"policy": name, "estimator": estimator_name} | _build_row(decision, name, metric_index)
-        for metric_index in range(len(first.leader.contrasts))
+        for metric_index in range(len(first.top_candidate.contrasts))
         for name in first.results
         for estimator_name, decision in decisions.items()
     )
@@ -32,7 +33,7 @@ def _build_row(decision: Decision, name: Any, metric_index: int) -> dict[str, An
         verdict = candidate.get_verdict(metric_index).value
         if not is_single:
             difference = candidate.contrasts[metric_index].difference
-    gain = Contrast(result, None, decision.leader.primary.level).difference
+    gain = Contrast(result, None, decision.top_candidate.primary.level).difference
     return {
         "value": result.value,
         "low": result.interval[0],
@@ -48,7 +49,7 @@ def _build_row(decision: Decision, name: Any, metric_index: int) -> dict[str, An
     }
 
 
-def _flatten_difference(name: str, difference: Difference) -> dict[str, float]:
+def _flatten_difference(name: str, difference: Estimate) -> dict[str, float]:
     low, high = difference.interval
     return {name: difference.value, f"{name}_low": low, f"{name}_high": high}
 

@@ -11,8 +11,8 @@ from balancing.cli.policies import list_policy_paths, parse_named_policies, reso
 from balancing.errors import InputError, suggest_name
 from balancing.estimators.base import Estimator
 from balancing.progress import show_progress
-from balancing.report.metrics import format_comparison
 from balancing.report.record import build_comparison_record, format_json
+from balancing.report.summary import format_comparison
 
 
 def _build_named_estimators(options: Namespace) -> dict[str, Estimator]:

@@ -24,8 +24,8 @@ from balancing.learning.poem import POEM, NormPOEM
 from balancing.learning.tree.estimator import PolicyTree
 from balancing.progress import show_progress
 from balancing.report import text
-from balancing.report.metrics import format_metric_results
 from balancing.report.record import build_metrics_record, format_json
+from balancing.report.summary import format_metric_results
 
 TREE_OPTIONS = ("max_depth", "min_samples_leaf", "budget")
 

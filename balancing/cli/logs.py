@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from balancing.data.columns import canonicalize_name, match_columns
+from balancing.data.columns import canonicalise_name, match_columns
 from balancing.data.log import Log
 from balancing.data.metrics import select_metric_logs
 from balancing.errors import InputError, format_names, require_extra
@@ -53,7 +53,7 @@ def _load_table_log(options: Namespace, lazy: bool | None) -> Log:
             "--format vw for a Vowpal Wabbit log."
         )
     names = [*(options.reward or ["reward"]), *options.guardrail]
-    metrics = {canonicalize_name(name): name for name in names}
+    metrics = {canonicalise_name(name): name for name in names}
     try:
         return read_log(
             options.log,

@@ -15,6 +15,7 @@ EXIT_USAGE_ERROR, EXIT_INTERRUPTED = 2, 130
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command in `arguments` (by default `sys.argv`), and return its exit status."""
     options = parse_arguments(arguments)
+    module = "estimate" if options.command in ("evaluate", "effect") else options.command
     try:
         from balancing.report.text import escape_control_characters
 
@@ -22,7 +23,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             warnings.showwarning = lambda message, *_, **__: print(
                 f"warning: {message}", file=sys.stderr
             )
-            import_module(f"balancing.cli.{options.command}").run_command(options)
+            import_module(f"balancing.cli.{module}").run_command(options)
             sys.stdout.flush()
     except BrokenPipeError:  # the reader, such as `head`, closed the pipe
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

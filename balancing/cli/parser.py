@@ -27,6 +27,7 @@ SOLVERS = ("auto", "osqp", "newton", "gradient", "clarabel")
 MAX_SEED = 2**31 - 1
 EXAMPLE_LOG_ARGUMENTS = "log.csv --contexts 'x*' --action action --reward reward"
 ESTIMATOR_HELP = f"one of {', '.join(ESTIMATORS)}; default: fcb"
+WEIGHTS_HELP = "write each row's weight, as CSV or Parquet"
 JSON_HELP = "print one JSON object and nothing else"
 POLICY_HELP = (
     "columns of probabilities by pattern ('pi_*', where * is the action), a column of chosen "
@@ -154,10 +155,7 @@ def build_parser() -> argparse.ArgumentParser:
     evaluate.add_argument("--policy", required=True, help=POLICY_HELP)
     _add_estimator_option(evaluate)
     _add_estimation_options(evaluate)
-    add_output_option = _add_output_options(evaluate)
-    add_output_option(
-        "--weights", metavar="FILE", help="write each row's weight, as CSV or Parquet"
-    )
+    _add_output_options(evaluate)("--weights", metavar="FILE", help=WEIGHTS_HELP)
 
     example = (
         f"{EXAMPLE_LOG_ARGUMENTS} \\\n    --policy 'new=pi_*' old=uniform --estimator fcb snips"
@@ -193,7 +191,9 @@ def build_parser() -> argparse.ArgumentParser:
     )
     _add_estimator_option(effect)
     _add_estimation_options(effect)
-    _add_output_options(effect)
+    _add_output_options(effect)(
+        "--weights", metavar="FILE", help=f"{WEIGHTS_HELP}; controls are negative"
+    )
 
     add_policy_commands(partial(_add_command, commands), _add_output_options)
 

@@ -1,6 +1,7 @@
 """Map and reduce over the blocks of a log. A log in memory has one block."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 from balancing.progress import report_passes
@@ -40,9 +41,26 @@ class BlockCollection[T]:
         """Apply `function` to each block and the corresponding blocks of `others`."""
         return BlockCollection(function(self.block, *(other.block for other in others)))
 
+    @cached_property
+    def total(self) -> T:
+        """The sum of the blocks. `compute_totals` computes several in one pass."""
+        return self.sum(_collect_blocks)[0]
+
     def sum[U](self, function: Callable[..., U], *others: BlockCollection[Any]) -> U:
         """Sum the results of `map(function, *others)`, in one pass over the data."""
         return self.map(function, *others).block
+
+
+def _collect_blocks(*blocks: Any) -> tuple[Any, ...]:
+    return blocks
+
+
+def compute_totals(first: BlockCollection[Any], *others: BlockCollection[Any]) -> None:
+    """Cache the `total` of collections on the same blocks, in one pass over the data."""
+    for collection, total in zip(
+        (first, *others), first.sum(_collect_blocks, *others), strict=True
+    ):
+        collection.total = total
 
 
 def is_dask(values: Any) -> bool:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from balancing.data.labels import normalize_whitespace
+from balancing.data.labels import normalise_whitespace
 from balancing.errors import InputError, format_names, suggest_name
 
 WILDCARD_REGEXES = {"*": "(.*)", "?": "(.)"}
@@ -14,9 +14,9 @@ def is_pattern(name: str) -> bool:
     return any(wildcard in name for wildcard in WILDCARD_REGEXES)
 
 
-def canonicalize_name(name: str) -> str:
+def canonicalise_name(name: str) -> str:
     """Return a comparison key for a column name, which ignores letter case and extra whitespace."""
-    return normalize_whitespace(name).casefold()
+    return normalise_whitespace(name).casefold()
 
 
 def match_columns(pattern: str, names: Sequence[str]) -> dict[str, str]:
@@ -25,12 +25,12 @@ def match_columns(pattern: str, names: Sequence[str]) -> dict[str, str]:
         return {pattern: ""}
     regex = "".join(
         WILDCARD_REGEXES.get(character, re.escape(character))
-        for character in normalize_whitespace(pattern)
+        for character in normalise_whitespace(pattern)
     )
     return {
         name: "".join(match.groups())
         for name in names
-        if (match := re.fullmatch(regex, normalize_whitespace(name), re.IGNORECASE))
+        if (match := re.fullmatch(regex, normalise_whitespace(name), re.IGNORECASE))
     }
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from balancing._arrays import Floats, Integers, Matrix
-from balancing.data.labels import canonicalize_level, to_python_scalar
+from balancing.data.labels import canonicalise_level, to_python_scalar
 from balancing.data.locator import RowLocator
 from balancing.data.statistics import ColumnStatistics
 from balancing.data.validators import MAX_MAGNITUDE
@@ -36,7 +36,7 @@ class ContextStatistics(NamedTuple):
     level_counts: dict[int, dict[Hashable, int]]
 
     def merge_level_spellings(self) -> Self:
-        """Merge levels that are equal under `canonicalize_level` into the most frequent one."""
+        """Merge levels that are equal under `canonicalise_level` into the most frequent one."""
         merged = {j: _merge_spellings(counts) for j, counts in self.level_counts.items()}
         return self._replace(level_counts=merged)
 
@@ -44,7 +44,7 @@ class ContextStatistics(NamedTuple):
 def _merge_spellings(counts: dict[Hashable, int]) -> dict[Hashable, int]:
     spellings, merged = dict[Hashable, Hashable](), Counter[Hashable]()
     for level in sorted(counts, key=lambda level: (-counts[level], str(level))):
-        merged[spellings.setdefault(canonicalize_level(level), level)] += counts[level]
+        merged[spellings.setdefault(canonicalise_level(level), level)] += counts[level]
     return dict(merged)
 
 
@@ -106,7 +106,7 @@ def _validate_magnitude(values: Floats, name: Hashable, locator: RowLocator) -> 
         raise locator.build_error("contexts", f"has {values[row]:g} in {name!r}", row, hint)
 
 
-def factorize_levels(column: pd.Series) -> tuple[Integers, list[Hashable]]:
+def factorise_levels(column: pd.Series) -> tuple[Integers, list[Hashable]]:
     """Return each row's level index (-1 if missing), and the distinct levels."""
     try:
         codes, levels = pd.factorize(column)
@@ -131,18 +131,18 @@ def compute_context_statistics(contexts: Any, locator: RowLocator) -> ContextSta
     """Summarise one block of validated contexts."""
     if not isinstance(contexts, pd.DataFrame):
         return ContextStatistics(contexts.shape[0], ColumnStatistics.from_values(contexts), {})
-    summaries = [_summarize_column(column, locator) for _, column in contexts.items()]
+    summaries = [_summarise_column(column, locator) for _, column in contexts.items()]
     fields = np.array([astuple(numeric) for numeric, _ in summaries], dtype=float).reshape(-1, 5)
     level_counts = {j: counts for j, (_, counts) in enumerate(summaries) if counts}
     return ContextStatistics(len(contexts), ColumnStatistics(*fields.T), level_counts)
 
 
-def _summarize_column(
+def _summarise_column(
     column: pd.Series, locator: RowLocator
 ) -> tuple[ColumnStatistics, dict[Hashable, int]]:
     """Return the statistics of the numbers in `column`, and the row count of each level."""
     if (values := _convert_numeric_context(column)) is None:
-        codes, levels = factorize_levels(column)
+        codes, levels = factorise_levels(column)
         counts = np.bincount(codes + 1)[1:].tolist()  # the code -1 is a missing value
         return ColumnStatistics.from_values(np.empty(0)), dict(zip(levels, counts, strict=True))
     with np.errstate(over="ignore", invalid="ignore"):  # such values are rejected below

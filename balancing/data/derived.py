@@ -4,13 +4,15 @@ An outlier or a code such as -999 inflates the standard deviation, which shrinks
 to almost one point. A numeric id, such as a store number, has no linear effect at all.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from balancing._arrays import Floats, Integers, Matrix, stack_columns, to_dense
+from balancing.data.contexts import validate_level_count
+from balancing.data.coverage import has_deficient_loggers
 from balancing.data.encoded_block import EncodedBlock
 from balancing.data.encoding import MAX_DENSE_COLUMNS
 from balancing.data.log import Log
@@ -42,6 +44,7 @@ class DerivedFeatures:
     winsorised: list[_Winsorised]
     levels: dict[int, Floats]  # by column: its sorted standardised values
     masked_actions: tuple[int, ...] = ()  # whose availability is a feature
+    groups: dict[str, Integers] = field(default_factory=dict)  # sorted ids by field of the block
 
     def append_to(self, block: EncodedBlock) -> EncodedBlock:
         matrices: list[Matrix] = [block.features]
@@ -50,31 +53,61 @@ class DerivedFeatures:
                 (to_dense(block.features[:, [column]]).clip(lower, upper) - mean) / scale
             )
         for column, levels in self.levels.items():
-            values = to_dense(block.features[:, [column]]).ravel()
-            codes = np.searchsorted(levels, values).clip(max=len(levels) - 1)
-            structure = (levels[codes] == values).astype(float), codes, np.arange(len(block) + 1)
-            indicators = sparse.csr_array(structure, shape=(len(block), len(levels)))
-            matrices.append(indicators if len(levels) > MAX_DENSE_COLUMNS else indicators.toarray())
+            matrices.append(_encode_levels(to_dense(block.features[:, [column]]).ravel(), levels))
         if self.masked_actions and block.available is not None:
             matrices.append(block.available[:, self.masked_actions].astype(float))
+        matrices += [_encode_levels(getattr(block, name), ids) for name, ids in self.groups.items()]
         return replace(block, features=stack_columns(matrices))
+
+    def append_units(self, origins: Floats, units: Floats) -> tuple[Floats, Floats]:
+        """Extend `ContextEncoding.get_units` to the derived features."""
+        entries = [
+            (origins[column] + units[column] * mean, units[column] * scale)
+            for column, _, _, mean, scale in self.winsorised
+        ]
+        entries += [(0.0, 1.0)] * (len(self.names) - len(entries))
+        derived_origins, derived_units = np.reshape(entries, (-1, 2)).T
+        return np.append(origins, derived_origins), np.append(units, derived_units)
+
+
+def _encode_levels(values: np.ndarray, levels: np.ndarray) -> Matrix:
+    """Return an indicator of each of the sorted `levels`."""
+    codes = np.searchsorted(levels, values).clip(max=len(levels) - 1)
+    structure = (levels[codes] == values).astype(float), codes, np.arange(len(values) + 1)
+    indicators = sparse.csr_array(structure, shape=(len(values), len(levels)))
+    return indicators if len(levels) > MAX_DENSE_COLUMNS else indicators.toarray()
 
 
 NO_DERIVED_FEATURES = DerivedFeatures([], np.empty(0), [], {})
 
 
 def fit_derived_features(log: Log, sample: EncodedBlock, uses_rewards: bool) -> DerivedFeatures:
-    """Derive features from the contexts, and from the availability, which can confound too."""
+    """Derive features from the contexts. The availability, loggers and segments confound too."""
     derived = _fit_context_features(log, sample, uses_rewards)
-    if sample.available is None or sample.action_count > MAX_MASKED_ACTIONS:
-        return derived
-    scales = sample.available.std(axis=0)
-    actions = np.flatnonzero(scales).tolist()
+    names, means, actions, groups = [], [], [], {}
+    if sample.available is not None and sample.action_count <= MAX_MASKED_ACTIONS:
+        actions = np.flatnonzero(sample.available.std(axis=0)).tolist()
+        names += [f"available={log.labels[k]}" for k in actions]
+        means += sample.available[:, actions].mean(axis=0).tolist()
+    if sample.loggers is not None and not has_deficient_loggers(sample):
+        groups["loggers"] = np.unique(sample.loggers)
+        validate_level_count("loggers", len(groups["loggers"]))
+    if (labels := log.segment_labels) is not None and not log.has_context_segments:
+        groups["segments"] = np.unique(np.asarray(sample.segments))
+    groups = {name: ids for name, ids in groups.items() if len(ids) > 1}
+    for name, ids in groups.items():
+        if name == "segments" and labels is not None:
+            names += [f"{labels.name}={label}" for label in labels[ids]]
+        else:
+            names += [f"logger={index + 1}" for index in range(len(ids))]
+        means += (np.unique(getattr(sample, name), return_counts=True)[1] / len(sample)).tolist()
+    scales = np.sqrt(np.multiply(means, np.subtract(1, means)))
     return replace(
         derived,
-        names=derived.names + [f"available={log.labels[k]}" for k in actions],
-        scales=np.append(derived.scales, scales[actions]),
+        names=derived.names + names,
+        scales=np.append(derived.scales, scales),
         masked_actions=tuple(actions),
+        groups=groups,
     )
 
 
@@ -110,11 +143,11 @@ def _fit_context_features(log: Log, sample: EncodedBlock, uses_rewards: bool) ->
             and MIN_LEVELS <= len(distinct) <= max_levels
             and _is_code(codes, sample, uses_rewards)
         ):
-            levels[column], shares = distinct, counts / len(sample)
+            levels[column], frequencies = distinct, counts / len(sample)
             capacity -= len(distinct)
             originals = distinct * scales[column] + means[column]
             level_names += [f"{names[column]}={round(value)}" for value in originals]
-            level_scales += np.sqrt(shares * (1 - shares)).tolist()
+            level_scales += np.sqrt(frequencies * (1 - frequencies)).tolist()
     return DerivedFeatures(
         [f"{names[entry.column]} (winsorised)" for entry in winsorised] + level_names,
         np.array([1.0] * len(winsorised) + level_scales),

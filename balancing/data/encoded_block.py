@@ -29,8 +29,9 @@ class EncodedBlock:
     reward_support: Floats | None = None  # `LogBlock.reward_support`
     available: np.ndarray | None = None  # (n, K)
     loggers: Integers | None = None
-    unlogged_policy: Floats | None = None  # π of `SharedActions.unlogged_labels`
+    unlogged_policy: Floats | None = None  # π of `PooledActions.unlogged_labels`
     segments: Integers | None = None  # indices into `Log.segment_labels`
+    population: Floats | None = None  # h, with a mean of 1, if the target is not the whole log
     cluster_ids: Integers | None = field(default=None, kw_only=True)  # `Log.cluster_ids`
 
     def __len__(self) -> int:
@@ -64,6 +65,18 @@ class EncodedBlock:
         return counts if self.sample_weights is None else counts * self.sample_weights
 
     @cached_property
+    def population_weights(self) -> Floats:
+        """Each row's weight in a mean over the target's population."""
+        return self.row_weights if self.population is None else self.row_weights * self.population
+
+    @property
+    def masses(self) -> Floats:
+        """The (n, K) target measure: `policy` times `population_weights`."""
+        if self.population is None and not self.is_weighted:
+            return self.policy
+        return self.policy * self.population_weights[:, None]
+
+    @cached_property
     def reward_variances(self) -> Floats | None:
         """The variance of the reward over each row's decisions."""
         if self.reward_support is None:
@@ -79,8 +92,8 @@ class EncodedBlock:
         return (self.rewards - low) / np.where(high > low, high - low, 1.0)
 
     def apply_weights(self, values: Floats) -> Floats:
-        """Multiply the rows of a vector or a matrix by `row_weights`."""
-        return (values.T * self.row_weights).T if self.is_weighted else values
+        """Multiply a vector by `row_weights`."""
+        return values * self.row_weights if self.is_weighted else values
 
     def remove_weights(self, values: Floats) -> Floats:
         """Divide a vector by `row_weights`, where those are positive."""
@@ -91,6 +104,10 @@ class EncodedBlock:
     def compute_squares(self, totals: Floats) -> Floats:
         """Return the sum of squares of each row's decisions, which share its total equally."""
         return totals**2 if self.counts is None else totals**2 / np.maximum(self.counts, 1)
+
+    def select_eligible(self, action: int) -> Any:
+        """Return an index of the rows on which `action` is available."""
+        return slice(None) if self.available is None else self.available[:, action]
 
     def select_logged(self, matrix: Floats) -> Floats:
         """Return each row's entry of an (n, K) matrix at its logged action."""

@@ -11,13 +11,13 @@ from scipy import sparse
 from balancing._arrays import Floats, Integers, Matrix, split_rows, stack_columns, to_dense
 from balancing.data.contexts import (
     ContextStatistics,
-    factorize_levels,
+    factorise_levels,
     split_contexts,
     validate_level_count,
 )
 from balancing.data.identifiers import reject_identifiers
 from balancing.data.labels import (
-    canonicalize_level,
+    canonicalise_level,
     find_label_indices,
     sort_labels,
     to_label_array,
@@ -108,6 +108,17 @@ class ContextEncoding:
         binary = np.where(means < 1, np.sqrt(means * (1 - means)), 1.0)
         mask = np.concatenate(self._select_features(standardised))
         return np.concatenate([numeric, binary])[mask]
+
+    def get_units(self, standardised: bool, is_sparse: bool) -> tuple[Floats, Floats]:
+        """Return the origin and the unit of each column that `encode` returns for such contexts."""
+        numeric_mask, indicator_mask = self._select_features(standardised)
+        count = numeric_mask.sum()
+        origins, units = np.zeros(size := count + indicator_mask.sum()), np.ones(size)
+        if standardised:
+            units[:count] = self.numeric.standard_deviation[numeric_mask]
+            if not (is_sparse and count > MAX_DENSE_COLUMNS):
+                origins[:count] = self.numeric.mean[numeric_mask]
+        return origins, units
 
     def encode(self, contexts: Any, standardised: bool, locator: RowLocator) -> Matrix:
         """Encode a block of contexts.
@@ -216,7 +227,7 @@ def _validate_categorical_columns(columns: list[str], statistics: ContextStatist
 
 def encode_levels(column: pd.Series, levels: list[Hashable]) -> Integers:
     """Return each row's index in `levels`, or -1 if its value is missing or unseen."""
-    codes, block_levels = factorize_levels(column)
+    codes, block_levels = factorise_levels(column)
     return np.append(_find_level_indices(block_levels, levels), -1)[codes]
 
 
@@ -225,8 +236,8 @@ def _find_level_indices(queries: list[Hashable], levels: list[Hashable]) -> Inte
     indices = pd.Index(levels, dtype=object).get_indexer(pd.Index(queries, dtype=object))
     if (unmatched := np.flatnonzero(indices < 0)).size:
         indices[unmatched] = find_label_indices(
-            [canonicalize_level(queries[i]) for i in unmatched],
-            [canonicalize_level(level) for level in levels],
+            [canonicalise_level(queries[i]) for i in unmatched],
+            [canonicalise_level(level) for level in levels],
         )
     return indices
 

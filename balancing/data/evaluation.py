@@ -6,28 +6,31 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from balancing._arrays import Floats, Integers
 from balancing.data.actions import ActionSpace
 from balancing.data.availability import align_mask, restrict_policy
 from balancing.data.blocks import BlockCollection
+from balancing.data.coverage import has_deficient_loggers
 from balancing.data.derived import NO_DERIVED_FEATURES, DerivedFeatures, fit_derived_features
-from balancing.data.duplicates import cluster_duplicates, group_aggregated_rows, has_duplicated_rows
 from balancing.data.encoded_block import EncodedBlock
 from balancing.data.encoding import ContextEncoding
+from balancing.data.hashing import hash_contexts
 from balancing.data.log import Log
 from balancing.data.log_block import SEGMENTS, LogBlock
 from balancing.data.policy import PolicyProbabilities, resolve_policy
-from balancing.data.sampling import compute_sampling_rate, draw_sample
-from balancing.data.shared_actions import (
-    SharedActions,
-    build_shared_actions,
+from balancing.data.pooled_actions import (
+    PooledActions,
+    build_pooled_actions,
     has_small_actions,
     select_described_labels,
 )
+from balancing.data.sampling import compute_sampling_rate, draw_sample
 from balancing.data.shared_rows import RowComparison
 from balancing.data.shuffles import compute_canonical_order
 from balancing.data.statistics import ColumnStatistics
+from balancing.data.units import assign_units
 from balancing.errors import InputError, format_names
 from balancing.progress import report_stage
 
@@ -39,7 +42,7 @@ POOLED_LABEL = "(all actions)"
 class EncodingOptions(NamedTuple):
     standardised: bool = True
     uses_rewards: bool = True  # whether the rewards may decide which features are derived
-    shares_actions: bool = False  # whether the estimator can use `action_features`
+    pools_actions: bool = False  # whether the estimator can use `action_features`
 
 
 DEFAULT_OPTIONS = EncodingOptions()
@@ -47,7 +50,7 @@ DEFAULT_OPTIONS = EncodingOptions()
 
 @dataclass(frozen=True, eq=False)
 class EvaluationData:
-    """A log paired with a target policy: the input of every model and estimator."""
+    """A log paired with a target: the input of every model and estimator."""
 
     log: Log
     policy: Any  # as the user passed it
@@ -58,8 +61,9 @@ class EvaluationData:
     eligible_counts: Floats  # by action: logged decisions on which the target policy may take it
     unlogged_probability: float  # of actions with no eligible row; moved to the other actions
     derived: DerivedFeatures  # appended to the encoded contexts
-    has_duplicates: bool  # whether identical rows were made clusters
-    shared_actions: SharedActions | None = None  # if the actions share their models and moments
+    logged_value: float  # the mean reward of the target's population, before costs
+    pools_loggers: bool  # whether the logged propensities were discarded for the loggers' mixture
+    pooled_actions: PooledActions | None = None  # if the actions share their models and moments
     is_in_sample: bool = False  # whether the policy calls a learner that was fitted to these rows
     # Default nuisance models by their settings, shared by the estimators of one comparison.
     model_cache: dict[Hashable, Any] = field(default_factory=dict)
@@ -71,7 +75,15 @@ class EvaluationData:
     @property
     def program_labels(self) -> list[Any]:
         """The label of each program of a balancing estimator."""
-        return self.log.labels if self.shared_actions is None else [POOLED_LABEL]
+        return self.log.labels if self.pooled_actions is None else [POOLED_LABEL]
+
+    @property
+    def extrapolated_probability(self) -> float:
+        """The target's probability on actions without an eligible row."""
+        pooled = self.pooled_actions
+        return self.unlogged_probability + (
+            0 if pooled is None else pooled.extrapolated_probability
+        )
 
     @property
     def row_count(self) -> int:
@@ -111,6 +123,12 @@ class EvaluationData:
         return np.append(scales, self.derived.scales)
 
     @property
+    def feature_units(self) -> tuple[Floats, Floats]:
+        """Each encoded column's origin and unit, in the units of the contexts."""
+        is_sparse = sparse.issparse(self.sample.contexts)
+        return self.derived.append_units(*self.log.encoding.get_units(self.standardised, is_sparse))
+
+    @property
     def is_sample_complete(self) -> bool:
         """Whether `sample` is the only block."""
         return not (self.log.lazy or self.log.is_weighted) and len(self.sample) == self.row_count
@@ -131,6 +149,7 @@ def prepare_evaluation_data(
     log: Log, policy: Any, options: EncodingOptions = DEFAULT_OPTIONS
 ) -> EvaluationData:
     """Resolve `policy`, encode the rows and draw the model sample, in one pass over `log`."""
+    log = assign_units(log)
     log.blocks.report_progress()
     probabilities, standardised = resolve_policy(log, policy), options.standardised
     encode = partial(
@@ -145,9 +164,9 @@ def prepare_evaluation_data(
     blocks = log.blocks.map(partial(encode, ()), probabilities)
     rate = compute_sampling_rate(log, options.uses_rewards)
     sum_policy = partial(_sum_policy, rate, log.weight_factor)
-    sums, shared_actions = blocks.sum(sum_policy, log.blocks, probabilities), None
+    sums, pooled_actions = blocks.sum(sum_policy, log.blocks, probabilities), None
     is_evaluable = sums.eligible_counts > 0
-    if options.shares_actions and log.action_features is not None:
+    if options.pools_actions and log.action_features is not None:
         labels = select_described_labels(log, sums.unlogged)
         totals = np.append(sums.probability_sums, [sums.unlogged[label] for label in labels])
         unevaluable_total = totals.sum() - sums.probability_sums @ is_evaluable
@@ -157,25 +176,22 @@ def prepare_evaluation_data(
                 sums = blocks.sum(sum_policy, log.blocks, probabilities)
             unlogged = {k: total for k, total in sums.unlogged.items() if k not in labels}
             sums, is_evaluable = sums._replace(unlogged=unlogged), np.ones_like(is_evaluable)
-            shared_actions = build_shared_actions(log, totals / log.total_weight, labels)
+            pooled_actions = build_pooled_actions(log, totals / log.total_weight, labels)
     sample, target_shares = sums.sample, sums.probability_sums / log.total_weight
     transforms: list[Callable[[EncodedBlock], EncodedBlock]] = []
     if unlogged_probability := _validate_unlogged_probability(log, sums, is_evaluable):
         factors = is_evaluable / (1 - unlogged_probability)
         transforms.append(partial(rescale_policy, factors))
         target_shares = target_shares * factors
-    is_testable = sample.clusters is None and not log.is_weighted
-    if has_duplicates := is_testable and has_duplicated_rows(sample):
-        transforms.append(cluster_duplicates)
+    derived = NO_DERIVED_FEATURES
+    if standardised:
+        derived = fit_derived_features(log, sample, options.uses_rewards)
+    if derived.names:
+        transforms.append(derived.append_to)
+    if pools_loggers := has_deficient_loggers(sample):
+        transforms.append(partial(replace, propensities=None))
     for transform in transforms:
         blocks, sample = blocks.map(transform), transform(sample)
-    derived = (
-        fit_derived_features(log, sample, options.uses_rewards)
-        if standardised
-        else NO_DERIVED_FEATURES
-    )
-    if derived.names:
-        blocks, sample = blocks.map(derived.append_to), derived.append_to(sample)
     return EvaluationData(
         log,
         policy,
@@ -186,10 +202,17 @@ def prepare_evaluation_data(
         sums.eligible_counts,
         unlogged_probability,
         derived,
-        has_duplicates,
-        shared_actions,
+        float(log.reward_statistics.mean),
+        pools_loggers,
+        pooled_actions,
         is_in_sample=any(each.has_shared_rows() for each in sums.comparisons.values()),
     )
+
+
+def prepare_logged_actions(log: Log) -> EvaluationData:
+    """Prepare a log in memory for models of all its logged actions, as a learner needs."""
+    mask = log.available  # unlike "uniform", it omits the actions that were never logged
+    return prepare_evaluation_data(log, "uniform" if mask is None else mask / mask.sum(1)[:, None])
 
 
 def _encode_block(
@@ -231,7 +254,11 @@ def _encode_block(
     if checksums is not None:
         encoded = encoded.take(compute_canonical_order(block, checksums))
         encoded = replace(encoded, unit_ids=row_ids) if block.clusters is None else encoded
-    return group_aggregated_rows(encoded)
+    if encoded.counts is None or encoded.clusters is not None:
+        return encoded
+    # Aggregated rows with equal contexts get one fold, and so the same predictions.
+    unit_ids = np.where(encoded.counts > 1, hash_contexts(encoded.contexts), encoded.unit_ids)
+    return replace(encoded, unit_ids=unit_ids)
 
 
 def _sum_policy(
@@ -256,7 +283,7 @@ def sum_target_policy(block: EncodedBlock) -> tuple[Floats, Floats]:
     """Return the sum of each column of `full_policy`, and each action's eligible decisions."""
     is_eligible = block.select_logged(block.policy) > MIN_TARGET_PROBABILITY
     eligible_counts = block.sum_by_action(is_eligible * block.decision_counts)
-    return block.row_weights @ block.full_policy, eligible_counts
+    return block.population_weights @ block.full_policy, eligible_counts
 
 
 def rescale_policy(factors: Floats, block: EncodedBlock) -> EncodedBlock:

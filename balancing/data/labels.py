@@ -37,7 +37,7 @@ def to_label_array(labels: Sequence[Hashable]) -> np.ndarray:
     return pd.Index(labels, tupleize_cols=False).to_numpy()
 
 
-def normalize_whitespace(text: str) -> str:
+def normalise_whitespace(text: str) -> str:
     """Strip and collapse whitespace, and apply Unicode NFC normalisation."""
     return unicodedata.normalize("NFC", " ".join(text.split()))
 
@@ -94,7 +94,7 @@ def infer_labels(texts: Iterable[str], decimal_mark: str = ".") -> dict[str, Has
     return numbers if None not in values and len(values) == len(set(labels.values())) else labels
 
 
-def canonicalize_label(label: Any) -> Hashable:
+def canonicalise_label(label: Any) -> Hashable:
     """Return a comparison key for a label.
 
     It ignores letter case, whitespace, Unicode form, a trailing period and the type: "1.0" and 1
@@ -102,7 +102,7 @@ def canonicalize_label(label: Any) -> Hashable:
     """
     if not isinstance(label, str):
         return to_python_scalar(label)
-    text = unicodedata.normalize("NFKC", normalize_whitespace(label)).casefold()
+    text = unicodedata.normalize("NFKC", normalise_whitespace(label)).casefold()
     text = re.sub(r"(?<=\w)\.$", "", text)
     return BOOLEAN_LABELS[text] if text in BOOLEAN_LABELS else parse_label(text)
 
@@ -115,7 +115,7 @@ def _compute_numeric_key(label: Any) -> Hashable | None:
     return value
 
 
-def canonicalize_level(level: Hashable) -> Hashable:
+def canonicalise_level(level: Hashable) -> Hashable:
     """Return a comparison key that ignores letter case, Unicode form and trailing periods.
 
     Strings of fewer than 3 characters are unchanged: the codes "a" and "A" may be distinct levels.
@@ -143,7 +143,7 @@ def find_label_indices(queries: Iterable[Any], labels: Sequence[Any]) -> list[in
     Returns
     -------
     list of int
-        The index of the exact match, else of the only match under `canonicalize_label`, else of
+        The index of the exact match, else of the only match under `canonicalise_label`, else of
         the numeric label of equal value ("9.50" for 9.5) that no other query matches, else -1.
     """
     queries = list(queries)
@@ -151,9 +151,9 @@ def find_label_indices(queries: Iterable[Any], labels: Sequence[Any]) -> list[in
     indices = [exact_indices.get(query, -1) for query in queries]
     if -1 not in indices:
         return indices
-    canonical_indices = _index_unique_keys(map(canonicalize_label, labels))
+    canonical_indices = _index_unique_keys(map(canonicalise_label, labels))
     indices = [
-        index if index >= 0 else canonical_indices.get(canonicalize_label(query), -1)
+        index if index >= 0 else canonical_indices.get(canonicalise_label(query), -1)
         for query, index in zip(queries, indices, strict=True)
     ]
     matched = set(indices)

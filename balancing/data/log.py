@@ -15,6 +15,7 @@ from balancing.data.action_features import validate_action_features, validate_fe
 from balancing.data.actions import ActionSpace
 from balancing.data.availability import align_mask, get_named_mask
 from balancing.data.blocks import BlockCollection, is_dask
+from balancing.data.duplicates import RowHashes
 from balancing.data.encoding import ContextEncoding
 from balancing.data.labels import sort_labels
 from balancing.data.locator import RowLocator
@@ -77,9 +78,11 @@ class Log:
     declared_action_count: int | None = None  # "n_actions", set by `from_obp`
     action_features: pd.DataFrame | None = None
     segment_labels: pd.Index | None = None  # set by `attach_segments`
+    has_context_segments = False  # whether those are the values of a context
     metric_names: list[Any]  # the columns of `rewards`
     metric: Metric  # the one that `rewards` returns
     _column_names: frozenset[str]  # the schema columns that the log has
+    _has_duplicates: bool | None = None  # None until tested; views and subsets inherit it
     dask_frame: Any = None  # the `contexts` argument, if it is a Dask DataFrame
 
     def __init__(
@@ -194,9 +197,21 @@ class Log:
     def statistics(self) -> LogStatistics:
         """Summary statistics of all rows. The first access makes one pass over the data."""
         self.blocks.report_progress()
-        statistics = self.blocks.sum(partial(_summarise_block, self.action_features))
+        # A lazy log hashes its rows for `has_duplicates` now, which saves a pass.
+        needs_hashes = (
+            self.lazy and self._has_duplicates is None and not self.has_column("clusters")
+        )
+        statistics = self.blocks.sum(partial(_summarise_block, self.action_features, needs_hashes))
         validate_log_statistics(statistics, self.column_roles.get("actions"))
         return statistics
+
+    @property
+    def has_duplicates(self) -> bool:
+        """Whether the log has more identical rows than chance explains, and no given clusters."""
+        if self._has_duplicates is None and not self.has_column("clusters"):
+            hashes = self.statistics.row_hashes or RowHashes.from_block(self.block)
+            self._has_duplicates = hashes.has_duplicates()
+        return bool(self._has_duplicates)
 
     @property
     def cluster_ids(self) -> Integers | None:
@@ -232,7 +247,7 @@ class Log:
 
     @property
     def reward_statistics(self) -> ColumnStatistics:
-        """The count, mean, standard deviation and range of the rewards."""
+        """The count, mean, standard deviation and range of the rewards, before any costs."""
         return self.statistics.rewards
 
     @cached_property
@@ -283,8 +298,9 @@ class Log:
 
     @property
     def rewards(self) -> Floats:
-        """Each row's reward."""
-        return self.block.rewards
+        """Each row's reward, net of any costs."""
+        block = self.block
+        return block.rewards + block.reward_offsets if self.metric.costs else block.rewards
 
     @property
     def propensities(self) -> Floats | None:
@@ -307,12 +323,15 @@ class Log:
         log.metric, log.metric_names = metric, [metric.name]
         return log
 
-    def replace_blocks(self, blocks: BlockCollection[LogBlock]) -> Log:
+    def replace_blocks(
+        self, blocks: BlockCollection[LogBlock], new_columns: Collection[str] = ()
+    ) -> Log:
         """Return a copy with `blocks`, whose statistics are computed again."""
-        log = copy(self)
+        has_duplicates, log = self.has_duplicates, copy(self)
         for name in ("statistics", "checksums"):
             vars(log).pop(name, None)
-        log.blocks = blocks
+        log.blocks, log._has_duplicates = blocks, has_duplicates
+        log._column_names = self._column_names.union(new_columns)
         return log
 
     def take(self, mask: np.ndarray) -> Log:
@@ -331,19 +350,12 @@ class Log:
             raise InputError(f"mask must have one boolean for each of {len(self.block):,} rows.")
         return self.select_rows(BlockCollection(np.asarray(mask)))
 
-    def select_rows(
-        self,
-        masks: BlockCollection[np.ndarray],
-        exclude: Collection[str] = (),
-        keep_labels: bool = False,
-    ) -> Log:
-        """Return the rows of `masks`, in memory or lazily, without the columns `exclude`."""
-        select = partial(_select_rows, self.action_space, exclude)
-        log = self.replace_blocks(self.blocks.map(select, masks))
+    def select_rows(self, masks: BlockCollection[np.ndarray], keep_labels: bool = False) -> Log:
+        """Return the rows of `masks`, in memory or lazily."""
+        log = self.replace_blocks(self.blocks.map(partial(_select_rows, self.action_space), masks))
         for name in ("total_weight", "labels", "action_space", "available"):
             vars(log).pop(name, None)
         log.encoding, log.paths, log.table, log.dask_frame = self.encoding, self.paths, None, None
-        log._column_names = self._column_names.difference(exclude)
         if keep_labels:
             log.labels = self.labels
         if self.positions is not None:
@@ -393,16 +405,17 @@ def _get_metric_names(rewards: Any) -> list[Any]:
     return [name if is_series and name not in (None, "") else "reward"]
 
 
-def _select_rows(
-    action_space: ActionSpace, exclude: Collection[str], block: LogBlock, mask: np.ndarray
-) -> LogBlock:
-    columns = {name: values for name, values in block.columns.items() if name not in exclude}
+def _select_rows(action_space: ActionSpace, block: LogBlock, mask: np.ndarray) -> LogBlock:
+    columns = dict(block.columns)
     if "available" in columns:  # its columns need names, since the subset may have fewer actions
         columns["available"] = get_named_mask(action_space, block)
     return replace(block, columns=columns).take(mask)
 
 
-def _summarise_block(action_features: pd.DataFrame | None, block: LogBlock) -> LogStatistics:
+def _summarise_block(
+    action_features: pd.DataFrame | None, needs_hashes: bool, block: LogBlock
+) -> LogStatistics:
     if action_features is not None:
         validate_feature_coverage(action_features, block)
-    return compute_log_statistics(block)
+    hashes = RowHashes.from_block(block) if needs_hashes else None
+    return compute_log_statistics(block)._replace(row_hashes=hashes)

@@ -1,6 +1,6 @@
 """One validated block of a log's rows."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -37,6 +37,10 @@ class Metric:
         """1 if higher values are better, else -1."""
         return -1 if self.minimize else 1
 
+    def compute_offsets(self, labels: Sequence[Hashable]) -> Floats:
+        """Return what the cost of each action in `labels` adds to the metric."""
+        return -self.sign * np.array([self.costs.get(label, 0.0) for label in labels])
+
 
 @dataclass(frozen=True, eq=False)
 class LogBlock:
@@ -55,7 +59,7 @@ class LogBlock:
     locator : RowLocator
         The source location of the rows.
     metric : Metric
-        Its costs are included in `rewards`.
+        Its costs are not included in `rewards`.
     """
 
     contexts: Any
@@ -85,9 +89,8 @@ class LogBlock:
 
     @cached_property
     def rewards(self) -> Floats:
-        """Each row's reward: the first metric, net of any costs."""
-        rewards = _get_first_metric(self.columns["rewards"])
-        return rewards + self._compute_offsets() if self.metric.costs else rewards
+        """Each row's reward: the first metric, before any costs."""
+        return _get_first_metric(self.columns["rewards"])
 
     @property
     def reward_variances(self) -> Floats | None:
@@ -100,13 +103,12 @@ class LogBlock:
         """(n, 2) values that represent the rewards of each row's decisions, if it has a count."""
         if self.reward_variances is None:
             return None
-        means = _get_first_metric(self.columns["rewards"])
-        support = compute_reward_support(means, self.reward_variances)
-        return support + self._compute_offsets()[:, None]
+        return compute_reward_support(self.rewards, self.reward_variances)
 
-    def _compute_offsets(self) -> Floats:
-        costs = np.array([self.metric.costs.get(label, 0.0) for label in self.labels])
-        return -self.metric.sign * costs[self.codes]
+    @property
+    def reward_offsets(self) -> Floats:
+        """What the cost of each row's action adds to its reward."""
+        return self.metric.compute_offsets(self.labels)[self.codes]
 
     @property
     def is_weighted(self) -> bool:

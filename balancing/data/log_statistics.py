@@ -15,7 +15,8 @@ from balancing.data.contexts import (
     get_context_names,
     split_contexts,
 )
-from balancing.data.labels import canonicalize_label, find_label_indices
+from balancing.data.duplicates import RowHashes
+from balancing.data.labels import canonicalise_label, find_label_indices
 from balancing.data.log_block import LogBlock
 from balancing.data.statistics import ColumnStatistics
 from balancing.data.validators import MAX_ACTIONS
@@ -59,6 +60,7 @@ class LogStatistics(NamedTuple):
     rewards: ColumnStatistics  # over decisions, weighted
     clusters: ClusterIds | None
     weighted: WeightedStatistics | None
+    row_hashes: RowHashes | None = None
 
 
 def compute_log_statistics(block: LogBlock) -> LogStatistics:
@@ -149,7 +151,7 @@ def merge_action_categories(statistics: LogStatistics) -> tuple[Hashable, ...]:
 def _reject_ambiguous_labels(labels: Iterable[Hashable], column: str) -> None:
     labels_by_key: dict[Hashable, Hashable] = {}
     for label in labels:
-        if (other := labels_by_key.setdefault(canonicalize_label(label), label)) != label:
+        if (other := labels_by_key.setdefault(canonicalise_label(label), label)) != label:
             raise InputError(
                 f"The column {column!r} has both {other!r} and {label!r}, which differ only in "
                 "letter case, Unicode form, a final period or type. "

@@ -13,13 +13,14 @@ from balancing._validation import validate_number
 from balancing.data.actions import ActionSpace
 from balancing.data.log import Log
 from balancing.data.log_block import LogBlock, Metric
+from balancing.data.units import assign_units
 from balancing.errors import InputError, format_names
 
 __all__ = ["Metric", "resolve_costs", "select_metric", "select_metric_logs"]
 
 
 def select_metric(log: Log, metric: Any = None, costs: Any = None, minimize: bool = False) -> Log:
-    """Return a view of `log` whose rewards are one metric, net of `costs`."""
+    """Return a view of `log` whose rewards are one metric, which has `costs`."""
     if metric is None and costs is None and not minimize:
         return log  # its rewards are already the first metric, or an earlier selection
     name = log.metric.name if metric is None else metric
@@ -42,7 +43,7 @@ def select_metric_logs(
     names = [name for name in names if name not in guardrails]
     if not names:
         raise InputError("No metric is left to optimise. Name one that is not a guardrail.")
-    logs = []
+    log, logs = assign_units(log), []  # a duplicate is identical in every metric
     for name in dict.fromkeys([*names, *guardrails]):
         own_costs = (
             None if costs is None or name != names[0] else resolve_costs(log.action_space, costs)

@@ -19,7 +19,7 @@ from balancing.data.alignment import (
     to_matrix,
     to_table,
 )
-from balancing.data.availability import get_named_mask
+from balancing.data.availability import align_mask, get_named_mask
 from balancing.data.blocks import BlockCollection, is_dask
 from balancing.data.columns import find_columns, is_pattern, match_columns
 from balancing.data.labels import to_python_scalar
@@ -56,11 +56,13 @@ class PolicyProbabilities(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _ContextFreePolicy:
-    """Selects uniformly among `actions`."""
+class ContextFreePolicy:
+    """Selects uniformly among `actions`, or among all the available actions if `is_uniform`."""
 
     actions: Sequence[Any]
-    follows_availability: bool = False  # then among the available actions, if the log has them
+    is_uniform: bool = False
+    # Whether to omit unavailable `actions`, and keep the logged action where none is available.
+    follows_availability: bool = False
 
 
 def resolve_policy(log: Log, policy: Any) -> BlockCollection[PolicyProbabilities]:
@@ -95,7 +97,7 @@ def resolve_policy(log: Log, policy: Any) -> BlockCollection[PolicyProbabilities
             )
         blocks = to_lazy_blocks(policy, log.blocks, "policy")
         return log.blocks.map(partial(_resolve_block, log.action_space, None), blocks)
-    if log.lazy and not _is_predictor(policy):
+    if log.lazy and not (_is_predictor(policy) or isinstance(policy, ContextFreePolicy)):
         raise InputError(
             "policy is in memory, but the log is lazy. Pass a column name or pattern, "
             "a Dask frame, a function or a fitted classifier."
@@ -120,9 +122,9 @@ def _resolve_name(log: Log, name: str) -> BlockCollection[PolicyProbabilities]:
     if is_builtin and not match_columns(name, column_names):
         if name != "uniform":
             selected = [name.removeprefix(CONSTANT_POLICY_PREFIX)]
-            return _resolve_blocks(log, _ContextFreePolicy(selected))
+            return _resolve_blocks(log, ContextFreePolicy(selected))
         count = log.declared_action_count
-        return _resolve_blocks(log, _ContextFreePolicy(range(count) if count else log.labels, True))
+        return _resolve_blocks(log, ContextFreePolicy(range(count) if count else log.labels, True))
     if log.table is None:
         raise InputError(
             f"policy is the name {name!r}, but this log was not read from a file. "
@@ -163,13 +165,19 @@ def _compute_probabilities(
     if not row_count:
         return PolicyProbabilities(np.empty((0, len(action_space))), {})
     available = get_named_mask(action_space, block)
-    if isinstance(policy, _ContextFreePolicy):
-        if policy.follows_availability and available is not None:
+    if isinstance(policy, ContextFreePolicy):
+        if policy.is_uniform and available is not None:
             matrix = available.to_numpy(float)
             matrix = matrix / np.maximum(matrix.sum(axis=1, keepdims=True), 1)
             return _reorder_columns(action_space, matrix, list(available.columns))
         matrix = np.full((row_count, len(policy.actions)), 1 / len(policy.actions))
-        return _reorder_columns(action_space, matrix, policy.actions)
+        probabilities = _reorder_columns(action_space, matrix, policy.actions)
+        if not policy.follows_availability or (mask := align_mask(action_space, block)) is None:
+            return probabilities
+        matrix = probabilities.matrix * mask
+        rows = np.flatnonzero(~matrix.any(axis=1))
+        matrix[rows, action_space.find_indices(block.labels)[block.codes[rows]]] = 1
+        return PolicyProbabilities(matrix / matrix.sum(axis=1, keepdims=True), {})
     if _is_predictor(policy):
         policy, classes = _call_predictor(policy, block, available)
     table = to_table(policy, "policy", row_count, block.index, positions)
@@ -241,7 +249,7 @@ def _encode_selected_actions(
     return PolicyProbabilities(one_hot, unlogged)
 
 
-def _normalize_rows(matrix: Floats, column_actions: Sequence[Any], locator: RowLocator) -> Floats:
+def _normalise_rows(matrix: Floats, column_actions: Sequence[Any], locator: RowLocator) -> Floats:
     """Check that each row is a distribution to `ROW_SUM_TOLERANCE`, and divide it by its sum."""
     with np.errstate(invalid="ignore"):
         row_sums = matrix @ np.ones(matrix.shape[1])
@@ -262,7 +270,7 @@ def _normalize_rows(matrix: Floats, column_actions: Sequence[Any], locator: RowL
 def _align_probabilities(
     action_space: ActionSpace, matrix: Floats, column_actions: Sequence[Any], locator: RowLocator
 ) -> PolicyProbabilities:
-    matrix = _normalize_rows(matrix, column_actions, locator)
+    matrix = _normalise_rows(matrix, column_actions, locator)
     return _reorder_columns(action_space, matrix, column_actions)
 
 

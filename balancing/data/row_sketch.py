@@ -1,17 +1,12 @@
 """Bounded, order-independent summaries of hashed rows. Saved policies depend on these hashes."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
-from hashlib import blake2b
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
 
 from balancing._arrays import Floats, Integers
-from balancing.data.contexts import factorize_levels, split_contexts
-from balancing.data.labels import canonicalize_label
-from balancing.data.locator import RowLocator
+from balancing.data.hashing import get_float_bits, hash_contexts, hash_labels, mix_bits
 from balancing.data.log_block import LogBlock
 
 MAX_TRAINING_ENTRIES = 2048  # of each table that a policy stores
@@ -42,8 +37,8 @@ class CountTable:
     @classmethod
     def from_rows(cls, strata: Integers, outcomes: Integers, counts: Floats, size: int) -> Self:
         """Count rows by their 64-bit hashes, in at most `size` entries."""
-        keys = (_mix_bits(strata) >> 32 << 32) | (_mix_bits(outcomes) >> 32)
-        checksum = int(_mix_bits(keys) @ counts.astype(np.uint64))
+        keys = (mix_bits(strata) >> 32 << 32) | (mix_bits(outcomes) >> 32)
+        checksum = int(mix_bits(keys) @ counts.astype(np.uint64))
         return cls._aggregate(keys, counts, HASH_COUNT, checksum, size)
 
     @classmethod
@@ -91,7 +86,7 @@ class RowSketch:
 
 def sketch_contexts(contexts: Any, size: int = MAX_TRAINING_ENTRIES) -> RowSketch:
     """Summarise validated contexts without their actions and rewards."""
-    hashes = _hash_contexts(contexts)
+    hashes = hash_contexts(contexts)
     table = CountTable.from_rows(hashes, np.zeros_like(hashes), np.ones(len(hashes)), size)
     return RowSketch({"contexts": table})
 
@@ -99,20 +94,20 @@ def sketch_contexts(contexts: Any, size: int = MAX_TRAINING_ENTRIES) -> RowSketc
 def sketch_rows(contexts: Any, block: LogBlock, size: int = MAX_TRAINING_ENTRIES) -> RowSketch:
     """Summarise the decisions of `block`, with `contexts` as a learner sees them, if known."""
     rows, values, counts = _expand_decisions(block)
-    rewards = _get_float_bits(values).astype(np.uint64)
+    rewards = get_float_bits(values).astype(np.uint64)
     tables = {"rewards": CountTable.from_rows(rewards, np.zeros_like(rewards), counts, size)}
     if contexts is not None:
-        hashes, actions = _hash_contexts(contexts)[rows], _hash_labels(block.labels)
+        hashes, actions = hash_contexts(contexts)[rows], hash_labels(block.labels)
         actions = actions[block.codes[rows]]
         tables["actions"] = CountTable.from_rows(hashes, actions, counts, size)
-        tables["rows"] = CountTable.from_rows(_mix_bits(hashes) + actions, rewards, counts, size)
+        tables["rows"] = CountTable.from_rows(mix_bits(hashes) + actions, rewards, counts, size)
     return RowSketch(tables, str(block.metric.name))
 
 
 def _expand_decisions(block: LogBlock) -> tuple[Integers, Floats, Floats]:
     """Return the row index, the reward before costs and the count of each group of decisions."""
     rows = np.arange(len(block))
-    means = block.columns["rewards"].reshape(len(block), -1)[:, 0]
+    means = block.rewards
     if (variances := block.reward_variances) is None:
         return rows, means, np.ones(len(block))
     counts = block.columns["counts"].round()
@@ -122,37 +117,3 @@ def _expand_decisions(block: LogBlock) -> tuple[Integers, Floats, Floats]:
     others = np.where(is_binary | (variances == 0), counts - successes, 1)
     values, counts = np.append(means * ~is_binary, np.ones(len(rows))), np.append(others, successes)
     return np.tile(rows, 2)[counts > 0], values[counts > 0], counts[counts > 0]
-
-
-def _mix_bits(values: Integers) -> Integers:
-    """Apply the SplitMix64 bijection to an array of uint64."""
-    values = values + np.uint64(0x9E3779B97F4A7C15)
-    values = (values ^ (values >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
-    values = (values ^ (values >> 27)) * np.uint64(0x94D049BB133111EB)
-    return values ^ (values >> 31)
-
-
-def _get_float_bits(values: Floats) -> Integers:
-    """Return the float32 bits, which usually survive a text file or another summation order."""
-    with np.errstate(over="ignore"):
-        rounded = values.astype(np.float32) + np.float32(0)  # -0 becomes 0
-    return np.where(np.isnan(rounded), np.uint32(HASH_COUNT - 1), rounded.view(np.uint32))
-
-
-def _hash_labels(labels: Iterable[Any]) -> Integers:
-    texts = (str(canonicalize_label(label)).encode(errors="replace") for label in labels)
-    return np.frombuffer(b"".join(blake2b(text, digest_size=8).digest() for text in texts), "<u8")
-
-
-def _hash_contexts(contexts: Any) -> Integers:
-    """Hash each row. Equal values give equal hashes in a DataFrame, an array or a sparse matrix."""
-    matrix, categorical = split_contexts(contexts, RowLocator())
-    multipliers = _mix_bits(np.arange(matrix.shape[1], dtype=np.uint64)) | np.uint64(1)
-    if sparse.issparse(matrix):
-        bits = _get_float_bits(matrix.data).astype(np.uint64)
-        return sparse.csr_array((bits, matrix.indices, matrix.indptr), matrix.shape) @ multipliers
-    hashes = np.einsum("ij,j->i", _get_float_bits(matrix), multipliers)
-    for j, column in categorical.items():
-        codes, levels = factorize_levels(column)
-        hashes += np.append(_hash_labels(levels), np.uint64(0))[codes] * multipliers[j]
-    return hashes

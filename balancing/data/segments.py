@@ -13,9 +13,10 @@ from balancing.data.alignment import to_table
 from balancing.data.blocks import BlockCollection, is_dask
 from balancing.data.columns import find_column
 from balancing.data.contexts import get_context_names
-from balancing.data.labels import canonicalize_level, sort_labels, to_python_scalar
+from balancing.data.labels import canonicalise_level, sort_labels, to_python_scalar
 from balancing.data.log import Log
 from balancing.data.log_block import SEGMENTS, LogBlock
+from balancing.data.units import assign_units
 from balancing.data.validators import to_series
 from balancing.errors import InputError
 
@@ -27,11 +28,12 @@ def attach_segments(log: Log, by: Any) -> Log:
     """Return a view of `log` whose blocks hold each row's index into its `segment_labels`."""
     if by is None:
         return log
+    log = assign_units(log)
     name, columns = _resolve_column(log, by)
     counts: dict[Hashable, int] = columns.sum(partial(_count_values, name))
     _validate_count(name, len(counts))
     # Files may spell one level in several ways. The most frequent spelling names the segment.
-    get_key = canonicalize_level if log.table is not None else lambda value: value
+    get_key = canonicalise_level if log.table is not None else lambda value: value
     spellings: dict[Hashable, Hashable] = {}
     for value in sorted(counts, key=counts.__getitem__, reverse=True):
         spellings.setdefault(get_key(value), value)
@@ -45,6 +47,7 @@ def attach_segments(log: Log, by: Any) -> Log:
         pd.Index(labels, name=name, tupleize_cols=False),
         log.statistics,
     )
+    view.has_context_segments = isinstance(by, str) and name in log.context_names
     return view
 
 
@@ -83,14 +86,14 @@ def _convert_column(block: LogBlock, values: Any) -> pd.Series:
     return to_series(to_table(values, "by", len(block), block.index, None), "by")
 
 
-def _factorize(column: pd.Series) -> tuple[np.ndarray, list[Hashable]]:
+def _factorise(column: pd.Series) -> tuple[np.ndarray, list[Hashable]]:
     codes, values = pd.factorize(column, use_na_sentinel=False)
     return codes, [MISSING_LABEL if pd.isna(each) else to_python_scalar(each) for each in values]
 
 
 def _count_values(name: Any, column: pd.Series) -> dict[Hashable, int]:
     _validate_count(name, column.nunique())
-    codes, values = _factorize(column)
+    codes, values = _factorise(column)
     return dict(zip(values, np.bincount(codes).tolist(), strict=True))
 
 
@@ -103,6 +106,6 @@ def _validate_count(name: Any, count: int) -> None:
 
 
 def _attach_codes(indices: dict[Hashable, int], block: LogBlock, column: pd.Series) -> LogBlock:
-    codes, values = _factorize(column)
+    codes, values = _factorise(column)
     segments = np.array([indices[value] for value in values], int)[codes]
     return replace(block, columns={**block.columns, SEGMENTS: segments})

@@ -212,7 +212,7 @@ def validate_propensities(
 
 def encode_actions(column: pd.Series, locator: RowLocator, name: str) -> EncodedLabels:
     """Encode the argument `name`, which may have at most `MAX_ACTIONS` distinct labels."""
-    codes, labels = _factorize_labels(column, locator, name)
+    codes, labels = _factorise_labels(column, locator, name)
     if len(labels) > MAX_ACTIONS:
         raise InputError(
             f"{locator.column_names.get(name, name)} has {len(labels):,} distinct values, and the "
@@ -232,7 +232,7 @@ def _get_categories(column: pd.Series) -> tuple[Hashable, ...]:
 
 def hash_ids(column: pd.Series, locator: RowLocator, name: str) -> Integers:
     """Hash each id in the argument `name` to a uint64 that is the same in every block."""
-    codes, ids = _factorize_labels(column, locator, name)
+    codes, ids = _factorise_labels(column, locator, name)
     # Integer values are hashed as int64, so that 7 has one hash in int, float and object columns.
     if ids.dtype == object:
         is_integer = np.array(
@@ -248,7 +248,7 @@ def hash_ids(column: pd.Series, locator: RowLocator, name: str) -> Integers:
     return hashes[codes]
 
 
-def _factorize_labels(
+def _factorise_labels(
     column: pd.Series, locator: RowLocator, name: str
 ) -> tuple[Integers, np.ndarray]:
     try:

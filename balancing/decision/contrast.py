@@ -1,20 +1,24 @@
-"""One policy against its baseline on one metric: the difference, the lift and the verdict."""
+"""One policy against its baseline on one metric: the verdict, and what qualifies it."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
-from functools import cached_property, partial
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
-from scipy.special import ndtri
-
-from balancing.data.encoded_block import EncodedBlock
 from balancing.data.metrics import Metric
-from balancing.inference.influence import InfluenceMoments
-from balancing.result import Difference, Result
-
-# A lift is omitted unless the baseline's value is this many margins of error above zero.
-MIN_BASELINE_MARGINS = 2.0
+from balancing.inference.estimate import (
+    Estimate,
+    RatioEstimate,
+    adjust_level,
+    compute_estimate,
+    compute_ratio_estimate,
+)
+from balancing.inference.findings import is_supported
+from balancing.inference.score import Score
+from balancing.inference.sensitivity import Sensitivity, compute_sensitivity
+from balancing.result import Result
 
 
 class Verdict(StrEnum):
@@ -26,13 +30,6 @@ class Verdict(StrEnum):
     HARMS_GUARDRAIL = "harms guardrail"
     UNSUPPORTED = "unsupported"
     NO_INTERVAL = "no interval"
-
-
-class Lift(NamedTuple):
-    """A difference as a fraction of the baseline's value."""
-
-    value: float
-    interval: tuple[float, float]
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,13 +54,22 @@ class Contrast:
         return self.result.log.metric
 
     @cached_property
-    def difference(self) -> Difference:
+    def score(self) -> Score:
+        result, baseline = self.result, self.baseline
+        return result.gain_score if baseline is None else result.score - baseline.score
+
+    @cached_property
+    def difference(self) -> Estimate:
         """The value minus the baseline's, with an interval paired by row."""
-        if self.baseline is not None:
-            return self.result.minus(self.baseline, self.level)
-        if self.level == self.result.level:
-            return self.result.gain
-        return self.result.with_level(self.level).gain
+        return compute_estimate(self.score, self.level)
+
+    @property
+    def supported(self) -> bool:
+        """Whether both sides' weights pass their checks, with overlap where the two differ."""
+        if self.baseline is None:
+            return self.result.supported
+        sides = self.result.assessment, self.baseline.assessment, self.score.overlap
+        return all(is_supported(each.findings) for each in sides)
 
     @property
     def baseline_value(self) -> float | None:
@@ -89,7 +95,7 @@ class Contrast:
 
     @property
     def verdict(self) -> Verdict:
-        if not all(each.supported for each in (self.result, self.baseline) if each is not None):
+        if not self.supported:
             return Verdict.UNSUPPORTED
         if math.isnan(self.worst_case):
             return Verdict.NO_INTERVAL
@@ -98,58 +104,61 @@ class Contrast:
         return Verdict.WORSE if self.is_harmed else Verdict.INCONCLUSIVE
 
     @cached_property
-    def lift(self) -> Lift | None:
-        """None without an interval, or if the baseline's value is near zero or negative."""
-        value = self.baseline_value
-        if value is None or value <= 0 or not all(map(math.isfinite, self.difference.interval)):
+    def lift(self) -> RatioEstimate | None:
+        """The difference as a fraction of the baseline's value, if that is well above zero."""
+        if self.result.effect is not None:
             return None
-        if self.baseline is None:
-            baseline_error = _compute_logged_standard_error(self.result)
-        else:
-            baseline_error = self.baseline.standard_error
-        return compute_lift(
-            self.difference, value, baseline_error, self.result.standard_error, self.level
-        )
+        if self.baseline is not None:
+            return compute_ratio_estimate(self.score / self.baseline.score, self.level)
+        (logged,) = (each for each in self.score.parts if each.is_observed)
+        return compute_ratio_estimate(self.score / Score.from_weighting(logged), self.level)
 
 
-def compute_lift(
-    difference: Difference,
-    baseline_value: float,
-    baseline_error: float,
-    value_error: float,
-    level: float,
-) -> Lift | None:
-    """Return `difference` over `baseline_value`, with Fieller's interval.
+class SingleActionComparison(NamedTuple):
+    """A policy against the best of `action_count` constant policies, on the same rows."""
 
-    Each end is the root R of (d − R·b)² = a² − 2·R·r·a·m + R²·m², where a is that side's margin of
-    the difference d, m the margin of the baseline b, and r their correlation. The interval thus
-    keeps the difference's widening for bias, and excludes zero exactly when the difference's does.
-    `baseline_error` and `value_error` are the standard errors of b and of b + d.
+    action: Any
+    contrast: Contrast
+    action_count: int
+
+
+def compare_segments(contrast: Contrast) -> dict[Any, Contrast | None]:
+    """Return `contrast` within each segment, or None where either side is not identified.
+
+    The intervals are also simultaneous over the segments. Without segments the dict is empty.
     """
-    margin = float(ndtri((1 + level) / 2)) * baseline_error / baseline_value
-    if not MIN_BASELINE_MARGINS * margin < 1:
+    segments = contrast.result.segment_results or {}
+    level = adjust_level(contrast.level, len(segments))
+
+    def compare_segment(label: Any, result: Result | None) -> Contrast | None:
+        if result is None:
+            return None
+        if contrast.baseline is None:
+            return Contrast(result, None, level)
+        baseline = (contrast.baseline.segment_results or {}).get(label)
+        return None if baseline is None else Contrast(result, baseline, level)
+
+    return {label: compare_segment(label, result) for label, result in segments.items()}
+
+
+def compute_robustness(contrast: Contrast) -> Sensitivity | None:
+    """Return the sensitivity to hidden confounding, or None if there is no verdict to overturn."""
+    if contrast.verdict in (Verdict.UNSUPPORTED, Verdict.NO_INTERVAL):
         return None
-    covariance = (value_error**2 - baseline_error**2 - difference.standard_error**2) / 2
-    scale = baseline_error * difference.standard_error
-    correlation = min(max(covariance / scale, -1.0), 1.0) if scale else 0.0
-    ratio = difference.value / baseline_value
-
-    def solve_endpoint(endpoint: float, sign: int) -> float:
-        distance = abs(endpoint / baseline_value - ratio)
-        quadratic, linear = 1 - margin**2, ratio - correlation * distance * margin
-        discriminant = linear**2 - quadratic * (ratio**2 - distance**2)
-        return (linear + sign * math.sqrt(max(discriminant, 0.0))) / quadratic
-
-    low, high = difference.interval
-    return Lift(ratio, (solve_endpoint(low, -1), solve_endpoint(high, 1)))
+    sensitivity = compute_sensitivity(contrast.score, contrast.level)
+    return sensitivity if math.isfinite(sensitivity.robustness_value) else None
 
 
-def _compute_logged_standard_error(result: Result) -> float:
-    data = result.data
-    moments = data.blocks.sum(partial(_summarize_rewards, data.reward_mean, data.reward_scale))
-    return data.reward_scale * math.sqrt(moments.estimate_variance().variance)
+def compare_single_actions(
+    result: Result, results_by_action: Mapping[Any, Result]
+) -> SingleActionComparison:
+    """Compare `result` with the best constant policy, preferring those with support.
 
-
-def _summarize_rewards(mean: float, scale: float, block: EncodedBlock) -> InfluenceMoments:
-    influence = (block.rewards - mean) / scale
-    return InfluenceMoments.from_values(block, influence, block.row_weights, 1 / scale)
+    The interval is simultaneous over the actions, since the best is selected on the same rows.
+    """
+    sign, count = result.log.metric.sign, len(results_by_action)
+    action, best = max(
+        results_by_action.items(), key=lambda item: (item[1].supported, sign * item[1].value)
+    )
+    contrast = Contrast(result, best, adjust_level(result.level, count))
+    return SingleActionComparison(action, contrast, count)

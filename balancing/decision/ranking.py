@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from balancing.decision.contrast import Contrast, Verdict
-from balancing.inference.intervals import adjust_level
+from balancing.inference.estimate import adjust_level
 from balancing.result import Result
 
 DEFAULT_POLICY_NAME = "the new policy"
@@ -67,22 +67,22 @@ class Decision:
     comparison_count: int
 
     @property
-    def leader(self) -> Candidate:
+    def top_candidate(self) -> Candidate:
         """The first candidate. It is recommended only if its verdict is BETTER."""
         return self.candidates[0]
 
     @property
     def verdict(self) -> Verdict:
-        return self.leader.verdict
+        return self.top_candidate.verdict
 
     @property
     def recommended(self) -> Candidate | None:
-        return self.leader if self.verdict is Verdict.BETTER else None
+        return self.top_candidate if self.verdict is Verdict.BETTER else None
 
     @property
     def result(self) -> Result:
-        """The leader's result on the primary metric."""
-        return self.leader.primary.result
+        """The top candidate's result on the primary metric."""
+        return self.top_candidate.primary.result
 
 
 def decide_policies(

@@ -1,7 +1,7 @@
 """The steps that FCB, the paper's FCB and CB share: design, programs, weights, influence."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ import numpy as np
 from balancing._arrays import Floats
 from balancing.data.evaluation import EvaluationData, prepare_evaluation_data
 from balancing.data.log import Log
-from balancing.errors import InputError, SolverError
+from balancing.errors import InputError
 from balancing.estimators.base import Estimator
 from balancing.estimators.design import ClippingCorrection, Design, DesignBlock
 from balancing.estimators.in_memory import build_problem, solve_in_memory
@@ -19,13 +19,8 @@ from balancing.estimators.moments import MomentMap, fit_moment_map, validate_mom
 from balancing.estimators.regression import OutcomeRegression, fit_outcome_regression
 from balancing.estimators.spec import BalancingSpec, WeightSolution
 from balancing.estimators.streaming import solve_streamed, validate_streamed_width
-from balancing.inference.influence import InfluenceMoments
-from balancing.inference.output import (
-    EstimatorOutput,
-    InfluenceTerms,
-    compute_action_means,
-    sum_influence_terms,
-)
+from balancing.inference.influence import InfluenceMoments, InfluenceTerms, compute_target_influence
+from balancing.inference.weighting import SolverOutcome, Weighting, compute_action_means
 from balancing.nuisance.base import NuisancePredictions
 from balancing.nuisance.fitting import fit_nuisance_models
 from balancing.qp.canonical import Dual
@@ -70,31 +65,23 @@ class Balancer(Estimator):
         if self.lam is not None:
             validate_lam(self.lam)
 
-    def compute_weights(
-        self, data: EvaluationData, predictions: NuisancePredictions
-    ) -> EstimatorOutput:
-        return next(self.compute_path(data, predictions, [self.lam]))
+    def compute_weights(self, data: EvaluationData, predictions: NuisancePredictions) -> Weighting:
+        return self.prepare_path(data, predictions)(self.lam)
 
-    def compute_path(
-        self,
-        data: EvaluationData,
-        predictions: NuisancePredictions,
-        lams: Iterable[float | None],
-        *,
-        skip_uncertified: bool = False,
-    ) -> Iterator[EstimatorOutput]:
-        """Yield the output at each λ. They share one design, and each solve starts warm."""
+    def prepare_path(
+        self, data: EvaluationData, predictions: NuisancePredictions
+    ) -> Callable[[float | None], Weighting]:
+        """Return a function of λ. Its calls use one design, and each starts from the last."""
         design = self._prepare_design(data, predictions)
-        warm_starts: Mapping[int, Dual | None] = {}
-        for lam in lams:
+        warm_starts: dict[int, Dual | None] = {}
+
+        def solve_at(lam: float | None) -> Weighting:
             spec = self.build_spec(data, design, lam)
-            try:
-                solution = self._solve_programs(data, predictions, design, spec, warm_starts)
-                warm_starts = solution.duals
-                yield _build_output(data, design, spec, solution)
-            except SolverError:
-                if not skip_uncertified:
-                    raise
+            solution = self._solve_programs(data, predictions, design, spec, warm_starts)
+            warm_starts.update(solution.duals)
+            return _build_weighting(data, predictions, design, spec, solution)
+
+        return solve_at
 
     def problems(self, log: Log, policy: Any) -> dict[Any, Problem]:
         """Build each action's program, as `evaluate` would solve it.
@@ -152,41 +139,54 @@ class _BalancerSums(NamedTuple):
     certificate_sums: dict[int, Any]
 
 
-def _build_output(
-    data: EvaluationData, design: Design, spec: BalancingSpec, solution: WeightSolution
-) -> EstimatorOutput:
-    regression = fit_outcome_regression(design, spec.regression_ridge)
-    target_total, correction = (
-        design.sums.target_weight_sums.sum(),
-        ClippingCorrection.from_design(design),
-    )
-    scale = _Scale(data.total_weight, float(target_total), data.reward_mean, data.reward_scale)
-    terms = design.blocks.map(partial(_compute_terms, regression, solution, correction, scale))
-    totals = sum_influence_terms(data, terms)
-    sums: _BalancerSums = totals.estimator_sums
-    # Summing residuals by cluster scales the coefficients' variance by the design effect.
-    variance_of_mean = sums.residual_moments.estimate_variance().variance * data.reward_scale**2
-    residual_variance = variance_of_mean * data.total_weight**2 / design.sums.decision_counts.sum()
-    imbalance = regression.compute_imbalance_variance(
-        sums.weighted_regressor_sums, design.target_shares
-    )
+def _build_weighting(
+    data: EvaluationData,
+    predictions: NuisancePredictions,
+    design: Design,
+    spec: BalancingSpec,
+    solution: WeightSolution,
+) -> Weighting:
+    regression, shares = fit_outcome_regression(design, spec.regression_ridge), design.target_shares
     settings, model_value = {"lam": spec.lam} | spec.settings | design.settings, None
     if design.sums.ratio_sum is not None:
         settings["s_hat"] = design.sums.ratio_sum / data.total_weight
+    mean_fit = float(shares @ regression.coefficients[:, -1])
     if PREDICTION in design.layout.action_names:
-        mean = design.target_shares @ design.target_means[:, design.layout.get_column(PREDICTION)]
-        mean += design.target_shares @ compute_action_means(data, design.sums.residual_sums)
-        model_value = data.reward_mean + data.reward_scale * float(mean)
-    return EstimatorOutput(
-        terms,
-        totals,
-        settings=settings,
-        solutions=solution.solutions,
-        certificates=solution.certify(sums.certificate_sums),
+        mean = float(shares @ design.target_means[:, design.layout.get_column(PREDICTION)])
+        mean_residual = shares @ compute_action_means(data, design.sums.residual_sums)
+        model_value = data.reward_mean + data.reward_scale * float(mean + mean_residual)
+        mean_fit += mean
+    target_total = float(design.sums.target_weight_sums.sum())
+    scale = _Scale(data.total_weight, target_total, data.reward_mean, data.reward_scale, mean_fit)
+    correction = ClippingCorrection.from_design(design)
+
+    return Weighting(
+        data,
+        predictions,
+        design.blocks.map(partial(_compute_terms, regression, solution, correction, scale)),
+        settings,
+        solution.solutions,
+        partial(_assess_programs, data, design, regression, solution),
         uses_student_quantile=True,
-        imbalance_variance=float(residual_variance * imbalance) if imbalance else 0.0,
         model_value=model_value,
     )
+
+
+def _assess_programs(
+    data: EvaluationData,
+    design: Design,
+    regression: OutcomeRegression,
+    solution: WeightSolution,
+    sums: _BalancerSums,
+) -> SolverOutcome:
+    # Summing residuals by cluster scales the coefficients' variance by the design effect.
+    variance = sums.residual_moments.estimate_variance().variance * data.reward_scale**2
+    variance *= data.total_weight**2 / float(design.sums.decision_counts.sum())
+    imbalance = regression.compute_imbalance_variance(
+        sums.weighted_regressor_sums, design.target_shares
+    )
+    certificates = solution.certify(sums.certificate_sums)
+    return SolverOutcome(certificates, variance * imbalance if imbalance else 0.0)
 
 
 class _Scale(NamedTuple):
@@ -194,6 +194,7 @@ class _Scale(NamedTuple):
     target_total: float  # the sum of the target weights
     reward_mean: float
     reward_scale: float
+    mean_fit: float  # of the outcome regression under the target, standardised
 
 
 def _compute_terms(
@@ -214,16 +215,21 @@ def _compute_terms(
         regressor_sums[k] = regression.sum_regressors(design, k, action_weights)
     # The interval is that of the estimate without clipping, which is doubly robust.
     fits = regression.predict_policy_values(design) / scale.target_total
-    offsets = scale.reward_scale * (fits + (weights + corrections) * residuals)
     debiased = scale.reward_scale * float(fits.sum() + corrections @ residuals)
-    residual_moments = InfluenceMoments.from_values(
-        block, residuals, weights, slopes / scale.reward_scale
+    ratios = scale.total_weight * block.remove_weights(weights + corrections)
+    target_influence = compute_target_influence(
+        block,
+        scale.total_weight * block.remove_weights(fits),
+        scale.mean_fit,
+        design.predictions is not None,
     )
+    residual_terms = InfluenceTerms(weights, 0.0, 0.0, residuals, slopes / scale.reward_scale)
+    residual_moments = InfluenceMoments.from_terms(block, residual_terms, 1.0)
     return InfluenceTerms(
         weights,
         float(weights @ block.rewards),
         scale.reward_mean * float(block.row_weights.sum()) / scale.total_weight + debiased,
-        scale.reward_mean + scale.total_weight * block.remove_weights(offsets),
-        scale.total_weight * block.remove_weights(weights + corrections) * slopes,
+        scale.reward_scale * (target_influence + ratios * residuals),
+        ratios * slopes,
         _BalancerSums(regressor_sums, residual_moments, certificate_sums),
     )

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from balancing.data.evaluation import EncodingOptions, EvaluationData
 from balancing.data.log import Log
-from balancing.inference.output import EstimatorOutput
+from balancing.inference.weighting import Weighting
 from balancing.nuisance.base import NuisancePredictions, NuisanceSpec
 from balancing.nuisance.fitting import validate_nuisance_spec
 
@@ -32,7 +32,5 @@ class Estimator(ABC):
         validate_nuisance_spec(log, self.specify_models(log))
 
     @abstractmethod
-    def compute_weights(
-        self, data: EvaluationData, predictions: NuisancePredictions
-    ) -> EstimatorOutput:
-        """Return each row's weight and influence value, and their totals."""
+    def compute_weights(self, data: EvaluationData, predictions: NuisancePredictions) -> Weighting:
+        """Return each row's weight and influence value, for the target of `data`."""

@@ -26,49 +26,47 @@ class BaseWeights:
 
     A row represents itself with weight π, and similar rows that logged another action with weight
     π·(1 − p)/p. c scales the second part to the probability that such rows really have. It is
-    near 1, which gives π/p, and 0 if the target policy agrees with every logged action.
+    near 1, which gives π/p, and 0 if the target policy agrees with every logged action. On a
+    population other than the log, π is the target's density.
     """
 
     smoothing: Floats  # by action: added to π
     odds_factors: Floats  # by action: c
     clipped_factors: Floats  # by action: gives the clipped weights the same total
-    anchor: float = 0.0  # the share of the targets that comes from the logged actions
+    logged_target_fraction: float = 0.0  # of the targets, taken from the logged actions
     unclipped_share: float = 1.0
     may_clip: bool = field(default=False, kw_only=True)
 
     @property
     def settings(self) -> dict[str, float]:
         settings = {"unclipped_share": self.unclipped_share} if self.unclipped_share < 1 else {}
-        return settings | ({"anchor": self.anchor} if self.anchor else {})
-
-    def compute(self, block: EncodedBlock, propensities: Floats | None) -> RowWeights:
-        """Return the weights of each row, summed over its decisions."""
-        base, unclipped, targets, ratios = self._compute_by_decision(block, propensities)
-        return RowWeights(
-            block.apply_weights(base),
-            None if unclipped is None else block.apply_weights(unclipped),
-            block.apply_weights(targets),
-            None if ratios is None else float(block.row_weights @ ratios),
+        return settings | (
+            {"logged_target_fraction": self.logged_target_fraction}
+            if self.logged_target_fraction
+            else {}
         )
 
-    def _compute_by_decision(
-        self, block: EncodedBlock, propensities: Floats | None
-    ) -> tuple[Floats, Floats | None, Floats, Floats | None]:
-        probabilities = block.select_logged(block.policy)
-        smoothed = probabilities + self.smoothing[block.actions]
-        if propensities is None:
-            return smoothed, None, block.policy, None
-        inverses = 1 / np.maximum(propensities, TUNING.min_propensity)
-        ratios, targets = probabilities * inverses, block.policy
-        if self.anchor:
-            targets = (1 - self.anchor) * block.policy
-            targets[np.arange(len(block)), block.actions] += self.anchor * ratios
+    def compute(self, block: EncodedBlock, predictions: Predictions) -> RowWeights:
+        """Return the weights of each row, summed over its decisions."""
+        densities = predictions.apply_memberships(block.select_logged(block.policy))
+        smoothed = predictions.apply_memberships(
+            block.select_logged(block.policy) + self.smoothing[block.actions]
+        )
+        if predictions.propensities is None:
+            return RowWeights(block.apply_weights(smoothed), None, block.masses, None)
+        inverses = 1 / np.maximum(predictions.propensities, TUNING.min_propensity)
+        ratios, targets = block.apply_weights(densities * inverses), block.masses
+        if self.logged_target_fraction:
+            targets = (1 - self.logged_target_fraction) * targets
+            targets[np.arange(len(block)), block.actions] += self.logged_target_fraction * ratios
         unclipped = smoothed * (1 + self.odds_factors[block.actions] * (inverses - 1))
+        unclipped = block.apply_weights(unclipped)
         if self.unclipped_share == 1:
-            return unclipped, None, targets, ratios
+            return RowWeights(unclipped, None, targets, float(ratios.sum()))
         clipped = np.minimum(smoothed * inverses, 1) * self.clipped_factors[block.actions]
+        clipped = block.apply_weights(clipped)
         base = clipped + self.unclipped_share * (unclipped - clipped)
-        return base, unclipped, targets, ratios
+        return RowWeights(base, unclipped, targets, float(ratios.sum()))
 
 
 def fit_base_weights(data: EvaluationData, predictions: NuisancePredictions) -> BaseWeights:
@@ -76,29 +74,34 @@ def fit_base_weights(data: EvaluationData, predictions: NuisancePredictions) -> 
     sample, propensities = data.sample, predictions.sample.propensities
     smoothing = TUNING.policy_smoothing * data.target_shares
     smoothing /= np.sqrt(np.maximum(data.eligible_counts, 1))
-    ones, anchor = np.ones(len(smoothing)), 0.0
+    ones, logged_target_fraction = np.ones(len(smoothing)), 0.0
     if propensities is None:
         return BaseWeights(smoothing, ones, ones)
     blocks = data.blocks, predictions.blocks
     if data.log.lazy and not data.log.is_weighted:
         blocks = BlockCollection(sample), BlockCollection(predictions.sample)
     represented, odds, divergences, total_weight = blocks[0].sum(_sum_odds, blocks[1])
-    if predictions.has_known_propensities:
+    if predictions.has_known_propensities and sample.population is None:
         # Near the logging policy, the noise of which actions were drawn dominates the gain. Taking
         # the targets from the logged actions, weighted by π/p, cancels it without bias.
-        anchor = max(0.0, 1 - float(divergences.max()) / total_weight / TUNING.anchor_divergence)
-    smoothing *= 1 - anchor
+        logged_target_fraction = max(
+            0.0, 1 - float(divergences.max()) / total_weight / TUNING.max_logged_target_divergence
+        )
+    smoothing *= 1 - logged_target_fraction
     odds_factors = np.divide(represented.clip(0), odds, out=ones.copy(), where=odds > 1e-9)
-    odds_factors += anchor * (1 - odds_factors)
+    odds_factors += logged_target_fraction * (1 - odds_factors)
     probabilities = sample.select_logged(sample.policy)
     inverses = 1 / np.maximum(propensities, TUNING.min_propensity)
     is_eligible = probabilities > MIN_TARGET_PROBABILITY
     smoothed = (probabilities + smoothing[sample.actions]) * is_eligible
+    smoothed = predictions.sample.apply_memberships(smoothed)
     totals = sample.sum_by_action(smoothed * (1 + odds_factors[sample.actions] * (inverses - 1)))
     clipped_totals = sample.sum_by_action(np.minimum(smoothed * inverses, 1))
     clipped_factors = np.divide(totals, clipped_totals, out=ones.copy(), where=clipped_totals > 0)
-    may_clip = not anchor and data.total_weight < TUNING.large_row_count
-    return BaseWeights(smoothing, odds_factors, clipped_factors, anchor, may_clip=may_clip)
+    may_clip = not logged_target_fraction and data.total_weight < TUNING.large_row_count
+    return BaseWeights(
+        smoothing, odds_factors, clipped_factors, logged_target_fraction, may_clip=may_clip
+    )
 
 
 def _sum_odds(
@@ -106,15 +109,16 @@ def _sum_odds(
 ) -> tuple[Floats, Floats, Floats, float]:
     """By action, Σπ on the other actions' rows and Σπ(1 − p)/p; then two χ² divergences, and Σ1."""
     assert predictions.propensities is not None
-    weights, probabilities = block.row_weights, block.select_logged(block.policy)
+    weights = predictions.apply_memberships(block.row_weights)
+    probabilities = block.select_logged(block.policy)
     ratios = probabilities / np.maximum(predictions.propensities, TUNING.min_propensity)
     # The second divergence is that between the logged action and all others. It also counts rare
-    # actions that the log happens to lack, whose absence would otherwise switch anchoring on.
+    # actions that the log happens to lack, whose absence would otherwise make the policy look near.
     divergences, propensities = (ratios - 1) ** 2, predictions.propensities
     odds = propensities / np.maximum(1 - propensities, TUNING.min_other_propensity)
     return (
         weights @ block.policy - block.sum_by_action(weights * probabilities),
         block.sum_by_action(weights * (ratios - probabilities)),
         np.array([weights @ divergences, weights @ (divergences * odds)]),
-        float(weights.sum()),
+        float(block.row_weights.sum()),
     )

@@ -13,12 +13,8 @@ from balancing.data.evaluation import EncodingOptions, EvaluationData
 from balancing.data.log import Log
 from balancing.errors import InputError
 from balancing.estimators.base import Estimator
-from balancing.inference.output import (
-    EstimatorOutput,
-    InfluenceTerms,
-    compute_action_means,
-    sum_influence_terms,
-)
+from balancing.inference.influence import InfluenceTerms, compute_target_influence
+from balancing.inference.weighting import Weighting, compute_action_means
 from balancing.nuisance.base import NuisancePredictions, NuisanceSpec, Predictions
 from balancing.nuisance.fitting import is_model_name
 
@@ -27,30 +23,22 @@ MIN_REPORTED_CLIPPING = 0.01  # relative to the ratio
 
 
 class _RowScores(NamedTuple):
-    direct: Floats  # Σₖπ·q
+    block: EncodedBlock
+    direct: Floats  # h·Σₖπ·q
     ratios: Floats  # π/p
     residuals: Floats  # reward − q
-    row_weights: Floats
-    residual_sums: Floats  # by action
+    has_model: bool
 
 
-def _compute_row_scores(block: EncodedBlock, block_predictions: Predictions) -> _RowScores:
-    predictions, propensities = block_predictions
-    ratios = np.zeros(len(block))
-    if propensities is not None:
-        ratios = block.select_logged(block.policy) / np.maximum(propensities, 1 / MAX_RATIO)
-    if predictions is None:
-        return _RowScores(
-            np.zeros(len(block)),
-            ratios,
-            block.rewards,
-            block.row_weights,
-            np.zeros(block.action_count),
-        )
-    direct = np.einsum("ik,ik->i", block.full_policy, predictions)
-    residuals = block.rewards - block.select_logged(predictions)
-    residual_sums = block.sum_by_action(block.apply_weights(residuals))
-    return _RowScores(direct, ratios, residuals, block.row_weights, residual_sums)
+def _compute_row_scores(block: EncodedBlock, predictions: Predictions) -> _RowScores:
+    direct = ratios = np.zeros_like(residuals := block.rewards)
+    if predictions.propensities is not None:
+        ratios = predictions.compute_ratios(block, 1 / MAX_RATIO)
+    if predictions.rewards is not None:
+        direct = np.einsum("ik,ik->i", block.full_policy, predictions.rewards)
+        residuals = block.rewards - block.select_logged(predictions.rewards)
+    direct = direct if block.population is None else direct * block.population
+    return _RowScores(block, direct, ratios, residuals, predictions.rewards is not None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +51,7 @@ class _Baseline(Estimator):
     @property
     def encoding_options(self) -> EncodingOptions:
         is_default = is_model_name(getattr(self, "reward_model", None), "auto")
-        return EncodingOptions(shares_actions=is_default)
+        return EncodingOptions(pools_actions=is_default)
 
     def specify_models(self, log: Log) -> NuisanceSpec:
         reward_model = getattr(self, "reward_model", None)
@@ -84,9 +72,7 @@ class _Baseline(Estimator):
                     name, value, minimum=0, exclusive=True, allow_none=True, allow_infinity=True
                 )
 
-    def compute_weights(
-        self, data: EvaluationData, predictions: NuisancePredictions
-    ) -> EstimatorOutput:
+    def compute_weights(self, data: EvaluationData, predictions: NuisancePredictions) -> Weighting:
         scores, total = data.blocks.map(_compute_row_scores, predictions.blocks), data.total_weight
         sums = scores.sum(partial(self._sum_scores, total))
         ratio_sum, regularised_sum, clipped_count, correction, direct_sum, residual_sums = sums
@@ -94,16 +80,18 @@ class _Baseline(Estimator):
         denominators, mean_residual = (total, total), 0.0
         if self.self_normalised and ratio_sum:
             denominators, mean_residual = (ratio_sum, regularised_sum), correction / ratio_sum
-        terms = scores.map(partial(self._compute_terms, total, denominators, mean_residual))
+        mean = direct_sum / total + correction / denominators[0]
+        terms = scores.map(partial(self._compute_terms, total, denominators, mean_residual, mean))
         spec = self.specify_models(data.log)
         source, settings = spec.propensity_model, {}
         if source is not None:
             settings["s_hat"] = ratio_sum / total
         if clipped_count:
             settings["clipped_share"] = clipped_count / total
-        return EstimatorOutput(
+        return Weighting(
+            data,
+            predictions,
             terms,
-            sum_influence_terms(data, terms),
             settings=settings,
             model_value=None if spec.reward_model is None else direct_sum / total + offset,
             # Without context-dependent propensities, nothing bounds the bias.
@@ -115,26 +103,31 @@ class _Baseline(Estimator):
         is_clipped = regularised < (1 - MIN_REPORTED_CLIPPING) * scores.ratios
         corrections = scores.ratios * scores.residuals
         columns = scores.ratios, regularised, is_clipped, corrections, scores.direct
-        return *(scores.row_weights @ column for column in columns), scores.residual_sums
+        block = scores.block
+        residual_sums = block.sum_by_action(block.apply_weights(scores.residuals))
+        return *(block.row_weights @ column for column in columns), residual_sums
 
     def _compute_terms(
         self,
         total_weight: float,
         denominators: tuple[float, float],
         mean_residual: float,
+        mean: float,
         scores: _RowScores,
     ) -> InfluenceTerms:
         # Regularising the ratios adds bias, so the interval is that of the unregularised estimate.
-        slopes = total_weight * scores.ratios / denominators[0]
-        raw_weights = scores.row_weights * slopes / total_weight
+        block, slopes = scores.block, total_weight * scores.ratios / denominators[0]
+        raw_weights = block.row_weights * slopes / total_weight
         weights = self.regularise_ratios(scores.ratios, total_weight) / denominators[1]
-        weights *= scores.row_weights
-        direct = scores.row_weights @ scores.direct / total_weight
+        weights *= block.row_weights
+        direct = block.row_weights @ scores.direct / total_weight
+        fits = scores.direct + mean_residual * (1 if block.population is None else block.population)
+        target_influence = compute_target_influence(block, fits, mean, scores.has_model)
         return InfluenceTerms(
             weights,
             float(direct + weights @ scores.residuals),
             float(direct + raw_weights @ scores.residuals),
-            scores.direct + slopes * (scores.residuals - mean_residual) + mean_residual,
+            target_influence + slopes * (scores.residuals - mean_residual),
             slopes,
         )
 

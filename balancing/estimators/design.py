@@ -56,7 +56,7 @@ class DesignBlock:
 
     block: EncodedBlock
     _: KW_ONLY
-    shared_moments: Matrix
+    common_moments: Matrix
     residuals: Floats  # the reward minus any prediction
     reward_scale: float
     # The weights below include the row weights.
@@ -80,11 +80,14 @@ class DesignBlock:
     def by_action(self) -> list[ActionDesign]:
         designs, learned = [], self.learned_moments
         block, is_eligible = self.block, self.is_eligible & (self.block.row_weights > 0)
-        for action, indices in enumerate(block.rows_by_action):
+        is_pooled = self.logged_moments is not None
+        for action, indices in enumerate(
+            [np.arange(len(block))] if is_pooled else block.rows_by_action
+        ):
             indices = indices[is_eligible[indices]]
             leading, columns = self.logged_moments, []
             if leading is None:
-                leading = self.shared_moments
+                leading = self.common_moments
                 columns = [moment[indices, action] for moment in self.action_moments]
             if learned is not None:
                 terms = learned.compute_moments(self._term_inputs.take(indices, 1), action)
@@ -132,11 +135,11 @@ class Maximum:
 
 
 class DesignSums(NamedTuple):
-    """Additive over blocks. The first axis is the action, except in `shared_sums`."""
+    """Additive over blocks. The first axis is the action, except in `common_sums`."""
 
     target_weight_sums: Floats
     target_sums: Floats  # Σ target weight·moment over all rows
-    shared_sums: Floats  # Σmoment over all rows
+    common_sums: Floats  # Σmoment over the target's population
     grams: Floats  # weighted by the base weights, in the Gram order of `MomentLayout`
     fold_grams: Floats | None  # the same by cluster fold, on the second axis
     squared_correction_sums: Floats  # Σ(base weight·residual)²
@@ -156,7 +159,7 @@ class Design:
     """Everything in a balancing problem that does not depend on λ."""
 
     layout: MomentLayout
-    shared_scales: Floats
+    common_scales: Floats
     blocks: BlockCollection[DesignBlock]
     build_block: BlockBuilder
     sums: DesignSums
@@ -207,13 +210,13 @@ def build_design(
     blocks: BlockCollection[EncodedBlock],
     predictions: BlockCollection[Predictions],
     layout: MomentLayout,
-    shared_scales: Floats,
+    common_scales: Floats,
     build_block: BlockBuilder,
 ) -> Design:
     """Apply `build_block` to every block, and sum the targets and Gram matrices in one pass."""
     designs = blocks.map(build_block, predictions)
     sums = designs.sum(partial(_sum_design, layout))
-    return Design(layout, shared_scales, designs, build_block, sums)
+    return Design(layout, common_scales, designs, build_block, sums)
 
 
 def _sum_design(layout: MomentLayout, design: DesignBlock) -> DesignSums:
@@ -236,14 +239,15 @@ def _sum_design(layout: MomentLayout, design: DesignBlock) -> DesignSums:
         squares += variances
         residual = layout.gram_residual
         grams[:, 0, residual, residual] += sum_eligible(design.base_weights * variances)
+    residual_sums = block.sum_by_action(block.apply_weights(design.residuals))
     return DesignSums(
         np.ones(len(targets)) @ targets,
-        np.column_stack([targets.T @ design.shared_moments, *action_sums, term_sums]),
-        block.row_weights @ design.shared_moments,
+        np.column_stack([targets.T @ design.common_moments, *action_sums, term_sums]),
+        block.population_weights @ design.common_moments,
         grams.sum(axis=1),
         None if design.cluster_folds is None else grams,
         sum_eligible(block.compute_squares(design.base_weights) * squares),
-        block.sum_by_action(block.apply_weights(design.residuals)),
+        residual_sums if design.logged_moments is None else residual_sums.sum(keepdims=True),
         sum_eligible(block.decision_counts),
         Maximum(np.array([rows.base_weights.max(initial=0) for rows in actions])),
         Maximum(block.row_weights.max(initial=0, keepdims=True)),

@@ -93,8 +93,8 @@ class FCB(Balancer):
 
     @property
     def encoding_options(self) -> EncodingOptions:
-        is_shared = self.reward_model is None or is_model_name(self.reward_model, "auto")
-        return EncodingOptions(uses_rewards=self.reward_model is not None, shares_actions=is_shared)
+        is_pooled = self.reward_model is None or is_model_name(self.reward_model, "auto")
+        return EncodingOptions(uses_rewards=self.reward_model is not None, pools_actions=is_pooled)
 
     def specify_models(self, log: Log) -> NuisanceSpec:
         propensity_model = self.propensity_model
@@ -107,7 +107,7 @@ class FCB(Balancer):
     def build_design(
         self, data: EvaluationData, predictions: NuisancePredictions, moment_map: MomentMap
     ) -> Design:
-        if data.shared_actions is not None:
+        if data.pooled_actions is not None:
             return build_pooled_design(data, predictions, moment_map)
         builder = fit_design_builder(data, predictions, moment_map)
         layout, scales = builder.build_layout(data), moment_map.scales
@@ -131,12 +131,12 @@ class FCB(Balancer):
         factors, settings = np.tile(scales, (len(shares), 1)), {}
         names, means = layout.moment_names, design.target_means
         ridge = max(lam, 1e-3) / scales**2
-        if self.reward_model is not None and data.shared_actions is not None:
+        if self.reward_model is not None and data.pooled_actions is not None:
             # A selective policy's target is near the edge of the rows' hull, where few rows have
             # weight. Their mean residual is held at the regression's, which uses all rows.
             factors = np.column_stack([factors, factors[:, layout.get_column(PREDICTION)]])
             penalties = ridge.copy()
-            penalties[: len(layout.shared_names)] *= TUNING.pooled_ridge_factor
+            penalties[: len(layout.common_names)] *= TUNING.pooled_ridge_factor
             intercepts = fit_outcome_regression(design, penalties).coefficients[:, -1]
             means, names = np.column_stack([means, intercepts]), [*names, RESIDUAL]
         elif self.reward_model is not None:
@@ -159,7 +159,7 @@ class FCB(Balancer):
             min_penalties=mean_base_weights / np.maximum(sums.max_base_weights.values, 1e-300),
             regression_ridge=ridge,
             settings=settings,
-            auxiliary_count=len(names) - len(layout.shared_names),
+            auxiliary_count=len(names) - len(layout.common_names),
             build_gram=build_gram if has_grams else None,
         )
 

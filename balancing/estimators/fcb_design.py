@@ -51,7 +51,7 @@ class DesignBuilder:
         )
 
     def __call__(self, block: EncodedBlock, predictions: Predictions) -> DesignBlock:
-        weights = self.base.compute(block, predictions.propensities)
+        weights = self.base.compute(block, predictions)
         residuals = (block.rewards - self.reward_mean) / self.reward_scale
         action_moments: list[ActionMatrix] = [block.policy]
         standardised = None
@@ -67,7 +67,7 @@ class DesignBuilder:
                 action_moments.append(np.column_stack(columns))
         return DesignBlock(
             block,
-            shared_moments=self.moment_map.transform(block),
+            common_moments=self.moment_map.transform(block),
             residuals=residuals,
             reward_scale=self.reward_scale,
             base_weights=weights.base,

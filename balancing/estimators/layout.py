@@ -23,15 +23,15 @@ class MomentLayout:
     Gram columns: the same with only the regressed shared moments, and then a constant.
     """
 
-    shared_names: list[str]  # moments of the contexts, equal for all actions
+    common_names: list[str]  # moments of the contexts, equal for all actions
     action_names: tuple[str, ...]  # moments that depend on the action, such as POLICY
-    regressed_shared: Integers  # the shared moments that are regressors
+    regressed_common: Integers  # the shared moments that are regressors
     term_count: int = 0  # an action that has fewer learned terms is padded with zeros
 
     @property
     def moment_names(self) -> list[str]:
         terms = (f"(term {index})" for index in range(1, self.term_count + 1))
-        return [*self.shared_names, *self.action_names, *terms]
+        return [*self.common_names, *self.action_names, *terms]
 
     @property
     def moment_count(self) -> int:
@@ -39,16 +39,16 @@ class MomentLayout:
 
     @property
     def first_term_column(self) -> int:
-        return len(self.shared_names) + len(self.action_names)
+        return len(self.common_names) + len(self.action_names)
 
     def get_column(self, action_name: str) -> int:
-        return len(self.shared_names) + self.action_names.index(action_name)
+        return len(self.common_names) + self.action_names.index(action_name)
 
     @cached_property
     def regressor_columns(self) -> Integers:
         """The design columns that the outcome is regressed on."""
-        others = np.arange(len(self.shared_names), self.moment_count)
-        return np.append(self.regressed_shared, others)
+        others = np.arange(len(self.common_names), self.moment_count)
+        return np.append(self.regressed_common, others)
 
     @cached_property
     def gram_columns(self) -> Integers:
@@ -56,8 +56,8 @@ class MomentLayout:
         return np.append(self.regressor_columns, self.moment_count)
 
     @property
-    def gram_shared(self) -> Integers:
-        return np.arange(len(self.regressed_shared))
+    def gram_common(self) -> Integers:
+        return np.arange(len(self.regressed_common))
 
     @property
     def gram_regressors(self) -> Integers:
@@ -65,7 +65,7 @@ class MomentLayout:
 
     @property
     def gram_residual(self) -> int:
-        return len(self.regressed_shared) + len(self.action_names) + self.term_count
+        return len(self.regressed_common) + len(self.action_names) + self.term_count
 
     @property
     def gram_constant(self) -> int:

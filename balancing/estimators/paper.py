@@ -56,15 +56,15 @@ class CB(Balancer):
     def build_spec(self, data: EvaluationData, design: Design, lam: float | None) -> BalancingSpec:
         target_sums = design.sums.target_sums
         if not self.is_focused:
-            target_sums = np.broadcast_to(design.sums.shared_sums, target_sums.shape)
-        actions = np.flatnonzero(design.sums.decision_counts).tolist()
+            target_sums = np.broadcast_to(design.sums.common_sums, target_sums.shape)
+        actions = np.flatnonzero(design.sums.decision_counts * data.target_shares).tolist()
         return BalancingSpec(
             lam=1.0 if lam is None else lam,
             targets={k: target_sums[k] / data.total_weight for k in actions},
             build_arrays=partial(_build_problem_arrays, self.is_focused, design.layout),
             names=design.layout.moment_names,
             min_penalties=np.ones(len(target_sums)) / design.sums.max_row_weight.values,
-            regression_ridge=design.shared_scales**2,
+            regression_ridge=design.common_scales**2,
             settings={},
         )
 
@@ -88,8 +88,8 @@ def _build_design_block(
 ) -> DesignBlock:
     return DesignBlock(
         block,
-        shared_moments=moment_map.transform(block),
-        target_weights=block.apply_weights(block.policy),
+        common_moments=moment_map.transform(block),
+        target_weights=block.masses,
         reward_scale=reward_scale,
         residuals=(block.rewards - reward_mean) / reward_scale,
         base_weights=block.apply_weights(block.select_logged(block.policy)),

@@ -17,7 +17,7 @@ from balancing.estimators.moments import MomentMap
 from balancing.estimators.pooled_weights import PooledWeights, fit_pooled_weights
 from balancing.estimators.tuning import TUNING
 from balancing.nuisance.base import NuisancePredictions, Predictions
-from balancing.nuisance.shared.basis import SharedBasis, fit_shared_basis
+from balancing.nuisance.pooled.basis import PooledBasis, fit_pooled_basis
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +25,7 @@ class PooledDesignBuilder:
     """Maps a block and its predictions to the `DesignBlock` of the pooled action."""
 
     moment_map: MomentMap
-    basis: SharedBasis
+    basis: PooledBasis
     weights: PooledWeights
     reward_mean: float
     reward_scale: float
@@ -44,7 +44,7 @@ class PooledDesignBuilder:
 
     def __call__(self, block: EncodedBlock, predictions: Predictions) -> DesignBlock:
         basis, policy = self.basis, block.full_policy
-        shared = self.moment_map.transform(block)
+        common = self.moment_map.transform(block)
         contexts = basis.transform_contexts(block)[:, : self.product_context_count]
         columns = np.hstack(
             [basis.action_components, basis.memberships, basis.share_columns[:, :1]]
@@ -54,7 +54,7 @@ class PooledDesignBuilder:
             components = action_values[:, : len(basis.component_names)]
             products = contexts[:, :, None] * components[:, None]
             flat = products.reshape(len(block), contexts.shape[1] * components.shape[1])
-            return stack_columns([shared, action_values, flat])
+            return stack_columns([common, action_values, flat])
 
         residuals = (block.rewards - self.reward_mean) / self.reward_scale
         logged, policy_values = [build_moments(columns[block.actions])], None
@@ -63,10 +63,10 @@ class PooledDesignBuilder:
             policy_values = np.einsum("ik,ik->i", policy, standardised)[:, None]
             logged.append(block.select_logged(standardised)[:, None])
             residuals = residuals - logged[-1][:, 0]
-        weights = self.weights.compute(block, predictions.propensities)
+        weights = self.weights.compute(block, predictions)
         return DesignBlock(
-            replace(block, actions=np.zeros_like(block.actions), policy=np.ones((len(block), 1))),
-            shared_moments=build_moments(policy @ columns),
+            block,
+            common_moments=build_moments(policy @ columns),
             residuals=residuals,
             reward_scale=self.reward_scale,
             base_weights=weights.base,
@@ -82,7 +82,7 @@ class PooledDesignBuilder:
 def build_pooled_design(
     data: EvaluationData, predictions: NuisancePredictions, moment_map: MomentMap
 ) -> Design:
-    basis = fit_shared_basis(data)
+    basis = fit_pooled_basis(data)
     weights = fit_pooled_weights(data, predictions, basis)
     builder = PooledDesignBuilder(moment_map, basis, weights, data.reward_mean, data.reward_scale)
     names = builder.action_moment_names

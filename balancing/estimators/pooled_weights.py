@@ -14,12 +14,12 @@ from balancing.data.evaluation import EvaluationData
 from balancing.estimators.base_weights import RowWeights
 from balancing.estimators.tuning import TUNING
 from balancing.nuisance.base import NuisancePredictions, Predictions
-from balancing.nuisance.shared.basis import SharedBasis
+from balancing.nuisance.pooled.basis import PooledBasis
 
 
 @dataclass(frozen=True, eq=False)
 class PooledWeights:
-    basis: SharedBasis
+    basis: PooledBasis
     logged_shares: Floats  # replace missing propensities
     max_smoothed_ratio: float
     means: Floats  # of the three weightings
@@ -29,9 +29,9 @@ class PooledWeights:
     def settings(self) -> dict[str, float]:
         return {"smoothed_share": self.shares[1], "unclipped_share": self.shares[2]}
 
-    def compute_candidates(self, block: EncodedBlock, propensities: Floats | None) -> Floats:
+    def compute_candidates(self, block: EncodedBlock, predictions: Predictions) -> Floats:
         """Return the (3, n) weightings of one decision, before normalisation."""
-        if propensities is None:
+        if (propensities := predictions.propensities) is None:
             propensities = self.logged_shares[block.actions]
         inverses = 1 / np.maximum(propensities, TUNING.min_propensity)
         smoothed = block.select_logged(
@@ -39,26 +39,28 @@ class PooledWeights:
         )
         smoothed = np.minimum(smoothed * inverses, self.max_smoothed_ratio)
         ratios = block.select_logged(block.policy) * inverses
-        return np.array([np.ones(len(block)), smoothed, ratios])
+        return predictions.apply_memberships(
+            np.column_stack([np.ones(len(block)), smoothed, ratios])
+        ).T
 
-    def compute(self, block: EncodedBlock, propensities: Floats | None) -> RowWeights:
-        candidates = self.compute_candidates(block, propensities)
+    def compute(self, block: EncodedBlock, predictions: Predictions) -> RowWeights:
+        candidates = self.compute_candidates(block, predictions)
         base = self.shares / self.means.clip(1e-100) @ candidates
         return RowWeights(
             block.apply_weights(base),
             block.apply_weights(candidates[2] if self.means[2] else base),
-            block.row_weights[:, None],
-            None if propensities is None else float(block.row_weights @ candidates[2]),
+            block.population_weights[:, None],
+            None if predictions.propensities is None else float(block.row_weights @ candidates[2]),
         )
 
 
 def fit_pooled_weights(
-    data: EvaluationData, predictions: NuisancePredictions, basis: SharedBasis
+    data: EvaluationData, predictions: NuisancePredictions, basis: PooledBasis
 ) -> PooledWeights:
     """Move from each weighting to the next as far as the bias that it removes exceeds its noise."""
     limit, ones = float(np.sqrt(data.total_weight)), np.ones(3)
     weights = PooledWeights(basis, data.logged_shares, limit, ones, ones)
-    candidates = weights.compute_candidates(data.sample, predictions.sample.propensities)
+    candidates = weights.compute_candidates(data.sample, predictions.sample)
     means, shares = candidates.mean(axis=1), np.eye(3)[0]
     candidates /= means.clip(1e-100)[:, None] * len(data.sample)
     residuals = _compute_residuals(data.sample, predictions.sample)

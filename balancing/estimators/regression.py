@@ -44,13 +44,13 @@ class OutcomeRegression:
         )
         moment_slopes = np.zeros((len(slopes), layout.moment_count))
         moment_slopes[:, layout.regressor_columns] = slopes
-        shared_slopes, action_slopes, term_slopes = np.hsplit(
-            moment_slopes, [len(layout.shared_names), layout.first_term_column]
+        common_slopes, action_slopes, term_slopes = np.hsplit(
+            moment_slopes, [len(layout.common_names), layout.first_term_column]
         )
         intercepts = intercepts - (slopes * self.origins).sum(axis=1)
-        values, shared_slopes = np.zeros(len(design.block)), np.ascontiguousarray(shared_slopes.T)
+        values, common_slopes = np.zeros(len(design.block)), np.ascontiguousarray(common_slopes.T)
         for rows in split_rows(*design.target_weights.shape):
-            fits = design.shared_moments[rows] @ shared_slopes
+            fits = design.common_moments[rows] @ common_slopes
             fits += intercepts
             for moment, slope in zip(design.action_moments, action_slopes.T, strict=True):
                 fits += moment[rows] * slope

@@ -27,13 +27,13 @@ class FCBTuning:
     policy_smoothing: float = 3.0  # adds this · mean(π) / √(the action's rows) to π
     min_propensity: float = 1e-9
     min_other_propensity: float = 1e-3  # of all actions but the logged one
-    anchor_divergence: float = 0.1  # the mean of (π/p − 1)² at which anchoring ends
+    max_logged_target_divergence: float = 0.1  # the mean of (π/p − 1)² at which targets use π only
     large_row_count: int = 20_000  # from here on, weights are not clipped
 
     # A correction with z-score z keeps the share  min_share + (1 − min_share)·z²/(z² + half_z²).
     min_share: float = 0.2
     half_squared_z: float = 3.0
-    calibration_r_squared: float = (
+    full_policy_r_squared: float = (
         0.5  # of the reward on π, at which shrinkage to the model is full
     )
     pooled_variance_share: float = 0.05
@@ -78,7 +78,7 @@ def build_ridge(design: Design, lam: float) -> Floats:
     by_name = {POLICY: TUNING.policy_ridge, OTHER_PREDICTION: learned}
     by_name[PREDICTION] = TUNING.prediction_ridge * _compute_pooled_variance(design)
     return np.array(
-        [lam] * len(layout.shared_names)
+        [lam] * len(layout.common_names)
         + [by_name[name] for name in layout.action_names]
         + [learned] * layout.term_count
     )
@@ -90,7 +90,7 @@ def choose_lam(design: Design) -> float:
     The coefficients are corrected for noise, and the ratio is clipped to `lam_range`.
     """
     layout, weight_sums, shares = design.layout, design.base_weight_sums, design.target_shares
-    shared, residual, constant = layout.gram_shared, layout.gram_residual, layout.gram_constant
+    shared, residual, constant = layout.gram_common, layout.gram_residual, layout.gram_constant
     means = design.sums.grams[:, :, constant] / weight_sums[:, None]
     products = design.sums.grams[:, shared, residual] / weight_sums[:, None]
     covariances = products - means[:, shared] * means[:, residual, None]
@@ -125,7 +125,7 @@ def choose_unclipped_share(data: EvaluationData, clipped: Design, ridge: Floats)
     if clipped.has_known_propensities:
         # These weights are unbiased, so clip only as far as they dominate the gain's variance.
         variance_share = variance / (variance + float(errors @ errors) + 1e-24)
-        strength = max(variance_share**2, _compute_calibration(data))
+        strength = max(variance_share**2, _compute_policy_strength(data))
     return 1 - strength * (1 - _compute_kept_share(float(effects.sum()), variance))
 
 
@@ -138,12 +138,14 @@ def choose_correction_share(data: EvaluationData, design: Design) -> float:
     layout, factors = design.layout, design.target_shares / design.base_weight_sums
     correction = factors @ design.sums.grams[:, layout.gram_residual, layout.gram_constant]
     variance = factors @ (factors * design.sums.squared_correction_sums)
-    strength = _compute_calibration(data) * (1 - design.settings.get("anchor", 0.0))
+    strength = _compute_policy_strength(data) * (
+        1 - design.settings.get("logged_target_fraction", 0.0)
+    )
     return 1 - strength * (1 - _compute_kept_share(float(correction), float(variance)))
 
 
-def _compute_calibration(data: EvaluationData) -> float:
-    """Return the R² of the reward on π within actions, over `calibration_r_squared`, at most 1."""
+def _compute_policy_strength(data: EvaluationData) -> float:
+    """Return the R² of the reward on π within actions, over `full_policy_r_squared`, at most 1."""
     sample = data.sample
     counts = np.maximum(sample.sum_by_action(None), 1)
     probabilities, rewards = (
@@ -151,7 +153,7 @@ def _compute_calibration(data: EvaluationData) -> float:
         for values in (sample.select_logged(sample.policy), sample.rewards / data.reward_scale)
     )
     norms = (probabilities @ probabilities + 1e-9) * (rewards @ rewards + 1e-9)
-    return min(1.0, float((probabilities @ rewards) ** 2 / norms) / TUNING.calibration_r_squared)
+    return min(1.0, float((probabilities @ rewards) ** 2 / norms) / TUNING.full_policy_r_squared)
 
 
 def compute_residual_targets(design: Design) -> Floats:

@@ -1,165 +1,152 @@
-"""Stage 4 of `evaluate`: balance, effective sample sizes, overlap, and the support verdict."""
+"""Stage 4 of `evaluate`: the balance and the effective sample sizes of each target's weights."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from balancing._arrays import Floats
-from balancing.data.evaluation import EvaluationData
 from balancing.inference import findings
-from balancing.inference.bias import BiasBound, compute_bias_bound
-from balancing.inference.output import EstimatorOutput, Totals
-from balancing.inference.overlap import compute_non_overlap, get_known_propensities
-from balancing.inference.shared_support import assess_shared_support, compute_pooled_imbalance
-from balancing.inference.thresholds import THRESHOLDS
-from balancing.inference.validity import find_drift, find_invalid_propensities, find_reward_leak
-from balancing.nuisance.base import MIN_RELATIVE_PROPENSITY, NuisancePredictions
+from balancing.inference.findings import MIN_REPORTED_SHARE, THRESHOLDS, Finding
+from balancing.inference.overlap import get_known_propensities
+from balancing.inference.validity import assess_log
+from balancing.inference.weighting import Weighting
+from balancing.nuisance.base import MIN_RELATIVE_PROPENSITY, Predictions
 
-MIN_REPORTED_SHARE = 1e-3
+
+class ActionDiagnostics(NamedTuple):
+    """The first axis is the action."""
+
+    target_shares: Floats
+    effective_sizes: Floats
+    # (K, features) standardised mean differences between an action's rows and its target.
+    imbalance_before: Floats
+    imbalance_after: Floats
 
 
 @dataclass(frozen=True, eq=False)
 class Diagnostics:
-    """How well the log supports an estimate."""
+    """How well weights represent their targets. Overlap is a property of each `Score`."""
 
     effective_size: float
-    action_effective_sizes: Floats
-    # (K, features) standardised mean differences between an action's rows and its target.
-    imbalance_before: Floats
-    imbalance_after: Floats
-    unidentified_probability: float  # on unlogged actions and in regions without overlap
-    bias_bound: BiasBound
-    validity: list[findings.Finding]  # the findings on the log itself, which its segments share
-    findings: list[findings.Finding]
-
-    @property
-    def supported(self) -> bool:
-        return not any(finding.is_disqualifying for finding in self.findings)
+    actions: ActionDiagnostics
+    validity: list[Finding]  # the findings on the log itself, which hold for its segments too
+    findings: list[Finding]
 
 
 def compute_diagnostics(
-    data: EvaluationData,
-    predictions: NuisancePredictions,
-    output: EstimatorOutput,
-    validity: list[findings.Finding] | None = None,
+    weightings: Sequence[Weighting], validity: list[Finding] | None = None
 ) -> Diagnostics:
-    """Assess the estimator's weights and the overlap. This makes no pass over the log."""
-    totals, is_shared = output.totals, data.shared_actions is not None
+    """Assess the weights of a policy, or of both sides of an effect."""
+    solved = [each for each in weightings if not each.is_observed]
+    weight_sum = sum(each.sums.total.weight_sums.sum() for each in solved)
+    squares = sum(each.sums.total.squared_weight_sums.sum() for each in solved)
     with np.errstate(invalid="ignore", divide="ignore"):  # NaN for an action without weight
-        effective_sizes = totals.weight_sums**2 / totals.squared_weight_sums
-        effective_size = float(totals.weight_sums.sum() ** 2 / totals.squared_weight_sums.sum())
-        before, after = (compute_pooled_imbalance if is_shared else _compute_imbalance)(
-            data, totals
-        )
-    effective_sizes = np.where(data.target_shares > 0, effective_sizes, 0.0)
-    if is_shared:
-        effective_sizes = np.nan_to_num(effective_sizes)
-        unidentified, support = assess_shared_support(data, predictions)
-    else:
-        unidentified, support = _assess_actions(data, predictions, output, effective_sizes, after)
-    if validity is None:
-        validity = list(filter(None, _test_validity(data, predictions)))
-    return Diagnostics(
-        effective_size,
-        effective_sizes,
-        before,
-        after,
-        data.unlogged_probability + unidentified,
-        compute_bias_bound(data, predictions, output),
-        validity,
-        [
-            *support,
-            *validity,
-            *_find_log_conditions(data, output, effective_size),
-            *_find_clipping(data, predictions, output),
-        ],
+        effective_size = float(weight_sum**2 / squares)
+        sides = [_measure_actions(each) for each in weightings]
+    # Each action is described by the target that takes it.
+    indices = np.argmax([side.target_shares for side in sides], axis=0)
+    columns = (
+        np.array(each)[indices, np.arange(len(indices))] for each in zip(*sides, strict=True)
+    )
+    shares = np.mean([each.data.target_shares for each in solved], axis=0)
+    actions = ActionDiagnostics(*columns)._replace(target_shares=shares)
+    validity = assess_log(solved[0]) if validity is None else validity
+    results = [each for pair in zip(weightings, sides, strict=True) for each in _assess(*pair)]
+    if effective_size < THRESHOLDS.min_effective_size:
+        results.append(findings.describe_small_sample(effective_size))
+    return Diagnostics(effective_size, actions, validity, [*dict.fromkeys(results), *validity])
+
+
+def _measure_actions(weighting: Weighting) -> ActionDiagnostics:
+    data, sums = weighting.data, weighting.sums.total
+    shares, is_pooled = data.target_shares, data.pooled_actions is not None
+
+    def compute_means(feature_sums: Floats, totals: Floats) -> Floats:
+        if is_pooled:  # one program has all the rows
+            return np.tile(feature_sums.sum(axis=0) / totals.sum(), (len(totals), 1))
+        return feature_sums / totals[:, None]
+
+    targets = compute_means(sums.target_feature_sums, shares * data.total_weight)
+    before = compute_means(sums.logged_feature_sums, data.action_space.weight_sums) - targets
+    after = compute_means(sums.weighted_feature_sums, sums.weight_sums) - targets
+    sizes = np.where(shares > 0, sums.weight_sums**2 / sums.squared_weight_sums, 0.0)
+    sizes = np.nan_to_num(sizes) if is_pooled else sizes
+    return ActionDiagnostics(
+        shares, sizes, before / data.feature_scales, after / data.feature_scales
     )
 
 
-def _assess_actions(
-    data: EvaluationData,
-    predictions: NuisancePredictions,
-    output: EstimatorOutput,
-    effective_sizes: Floats,
-    imbalance: Floats,
-) -> tuple[float, list[findings.Finding]]:
-    """Return the target probability without overlap, and the finding of the weak actions."""
-    non_overlap, has_model = compute_non_overlap(data, predictions), output.model_value is not None
-    limit = THRESHOLDS.max_imbalance_with_model if has_model else THRESHOLDS.max_imbalance
-    weak_actions = list(_find_weak_actions(data, non_overlap, effective_sizes, imbalance, limit))
-    weak_share = sum(action.target_share for action in weak_actions)
-    is_disqualifying = bool(weak_share > THRESHOLDS.max_weak_share or non_overlap.any())
-    return float(non_overlap.sum()), [findings.WeakActions(weak_actions, is_disqualifying)]
-
-
-def _test_validity(
-    data: EvaluationData, predictions: NuisancePredictions
-) -> Iterator[findings.Finding | None]:
-    yield find_reward_leak(data)
-    if (propensities := get_known_propensities(data, predictions)) is not None:
-        yield find_invalid_propensities(data, propensities)
-    if not predictions.has_known_propensities:  # known ones account for time as well
-        yield find_drift(data.sample, predictions.sample.rewards)
-
-
-def _find_clipping(
-    data: EvaluationData, predictions: NuisancePredictions, output: EstimatorOutput
-) -> Iterator[findings.Finding]:
-    share, propensities = output.settings.get("clipped_share", 0.0), predictions.sample.propensities
+def _assess(weighting: Weighting, actions: ActionDiagnostics) -> Iterator[Finding]:
+    data, predictions, clusters = (
+        weighting.data,
+        weighting.predictions,
+        weighting.sums.total.cluster_sums,
+    )
+    if data.pooled_actions is None or weighting.is_observed:
+        yield from findings.describe_weak_actions(list(_find_weak_actions(weighting, actions)))
+    else:
+        yield from _assess_pooled_actions(weighting)
+    if clusters is not None and clusters.max_cluster_share > THRESHOLDS.max_cluster_share:
+        yield findings.describe_dominant_cluster(clusters.max_cluster_share)
+    if weighting.is_observed:
+        return
+    if data.unlogged_probability > 1e-6:
+        yield findings.describe_unlogged_actions(data.unlogged_probability)
+    certificates = weighting.outcome.certificates
+    if uncertified := [k for k, (_, each) in certificates.items() if not each.optimal]:
+        yield findings.describe_uncertified_weights([data.program_labels[k] for k in uncertified])
+    fraction, propensities = (
+        weighting.settings.get("clipped_share", 0.0),
+        predictions.sample.propensities,
+    )
     if propensities is not None and not predictions.has_known_propensities:
         floors = MIN_RELATIVE_PROPENSITY * data.logged_shares[data.sample.actions]
-        share = max(share, float(np.mean(propensities <= floors)))
-    if share:
-        yield findings.ClippedRatios(share)
-
-
-def _compute_imbalance(data: EvaluationData, totals: Totals) -> tuple[Floats, Floats]:
-    targets = totals.target_feature_sums / (data.target_shares[:, None] * data.total_weight)
-    before = totals.logged_feature_sums / data.action_space.weight_sums[:, None]
-    after = totals.weighted_feature_sums / totals.weight_sums[:, None]
-    return (before - targets) / data.feature_scales, (after - targets) / data.feature_scales
+        fraction = max(fraction, float(np.mean(propensities <= floors)))
+    if fraction:
+        yield findings.describe_clipping(fraction)
 
 
 def _find_weak_actions(
-    data: EvaluationData,
-    non_overlap: Floats,
-    effective_sizes: Floats,
-    imbalance: Floats,
-    max_imbalance: float,
+    weighting: Weighting, actions: ActionDiagnostics
 ) -> Iterator[findings.WeakAction]:
-    shares, imbalance = data.target_shares, np.abs(imbalance)
+    data, has_model = weighting.data, weighting.model_value is not None
+    limit = THRESHOLDS.max_imbalance_with_model if has_model else THRESHOLDS.max_imbalance
+    shares, sizes, imbalance = (
+        data.target_shares,
+        actions.effective_sizes,
+        abs(actions.imbalance_after),
+    )
     if data.standardised:
         # One row of a rare level gives a small group a large standardised difference.
         imbalance = imbalance * np.minimum(1, 2 * data.feature_scales)
-    cause: findings.NonOverlap | findings.SmallActionSample | findings.RemainingImbalance
     for k in np.argsort(-shares, kind="stable")[: np.count_nonzero(shares > MIN_REPORTED_SHARE)]:
-        if non_overlap[k] > MIN_REPORTED_SHARE:
-            cause = findings.NonOverlap(non_overlap[k])
-        elif effective_sizes[k] < THRESHOLDS.min_action_effective_size:
+        if sizes[k] < THRESHOLDS.min_action_effective_size:
             row_count = int(data.action_space.decision_counts[k])
-            cause = findings.SmallActionSample(effective_sizes[k], row_count)
-        elif imbalance[k].max(initial=0) > max_imbalance + 3 / np.sqrt(effective_sizes[k]):
+            cause = f"its effective sample size is {sizes[k]:.1f} ({row_count:,} rows)"
+        elif imbalance[k].max(initial=0) > limit + 3 / np.sqrt(sizes[k]):
             name = data.feature_names[int(imbalance[k].argmax())]
-            cause = findings.RemainingImbalance(name, imbalance[k].max())
+            cause = (
+                f"after weighting, the standardised mean difference of {name!r} is "
+                f"{imbalance[k].max():.1f}"
+            )
         else:
             continue
         yield findings.WeakAction(data.log.labels[k], shares[k], cause)
 
 
-def _find_log_conditions(
-    data: EvaluationData, output: EstimatorOutput, effective_size: float
-) -> Iterator[findings.Finding]:
-    if effective_size < THRESHOLDS.min_effective_size:
-        yield findings.SmallSample(effective_size, THRESHOLDS.min_effective_size)
-    if (share := output.totals.influence.max_cluster_share) > THRESHOLDS.max_cluster_share:
-        yield findings.DominantCluster(share)
-    if data.has_duplicates:
-        yield findings.DuplicatedRows()
-    if data.is_in_sample:
-        yield findings.InSamplePolicy()
-    if data.unlogged_probability > 1e-6:
-        yield findings.UnloggedActions(data.unlogged_probability)
-    uncertified = [k for k, (_, proof) in output.certificates.items() if not proof.optimal]
-    if uncertified:
-        yield findings.UncertifiedWeights([data.program_labels[k] for k in uncertified])
+def _assess_pooled_actions(weighting: Weighting) -> Iterator[Finding]:
+    """The interval of pooled actions rests on the rows that agree with the policy."""
+    data, predictions = weighting.data, weighting.predictions.sample
+    assert data.pooled_actions is not None
+    if probability := data.pooled_actions.extrapolated_probability:
+        yield findings.describe_extrapolation(data.pooled_actions.unlogged_labels, probability)
+    propensities = get_known_propensities(weighting)
+    if propensities is None and (propensities := predictions.propensities) is None:
+        propensities = data.logged_shares[data.sample.actions]
+    ratios = Predictions(None, propensities, predictions.memberships).compute_ratios(data.sample)
+    size = float(ratios.sum() ** 2 / max(ratios @ ratios, 1e-300))
+    size *= max(float(data.action_space.effective_counts.sum()) / len(data.sample), 1.0)
+    if size < THRESHOLDS.min_agreeing_size:
+        yield findings.describe_few_agreeing_rows(size)

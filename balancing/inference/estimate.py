@@ -1,173 +1,155 @@
-"""Stage 5 of `evaluate`: the value, the gain and paired differences, each with its interval."""
+"""Stage 5 of `evaluate`: from a score, or a ratio of two, to a confidence interval."""
 
-from dataclasses import dataclass
-from functools import partial
+import math
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtri, stdtrit
 
-from balancing.data.encoded_block import EncodedBlock
-from balancing.data.evaluation import EvaluationData
+from balancing._arrays import Floats
 from balancing.data.sampling import compute_unit_weight
-from balancing.errors import InputError
-from balancing.inference.bias import BiasBound, compute_bias_bound
-from balancing.inference.diagnostics import Diagnostics
-from balancing.inference.influence import InfluenceMoments
-from balancing.inference.intervals import compute_interval, compute_reward_range
-from balancing.inference.output import EstimatorOutput, InfluenceTerms
-from balancing.nuisance.base import NuisancePredictions
+from balancing.data.statistics import ColumnStatistics
+from balancing.inference.score import Ratio, Score
 
-DIFFERENT_LOGS = (
-    "other is a result on another log, so its rows cannot be paired. Evaluate both policies on one "
-    "Log, or use compare()."
-)
+# A ratio has no estimate unless its denominator is this many margins of error above zero.
+MIN_DENOMINATOR_MARGINS = 2.0
 
 
-class Difference(NamedTuple):
-    """One value minus another, estimated on the same rows."""
+class Estimate(NamedTuple):
+    """A value, a gain, a difference or an effect."""
 
     value: float
     interval: tuple[float, float]
     standard_error: float
 
 
-@dataclass(frozen=True)
-class Estimate:
-    """The target policy's value and its gain over the logging policy."""
-
+class RatioEstimate(NamedTuple):
     value: float
     interval: tuple[float, float]
-    standard_error: float
-    gain: Difference
-    level: float
 
 
-class _Contrast(NamedTuple):
-    """A value, a gain or a difference, with every input of its interval."""
+def adjust_level(level: float, count: int) -> float:
+    """Return the level at which `count` intervals hold together, whatever their correlation.
 
-    value: float
-    debiased_value: float
-    influence: InfluenceMoments
-    outputs: tuple[EstimatorOutput, ...]  # one, or the minuend and the subtrahend
-    unidentified_probability: float
-    bias_bound: BiasBound
-    is_difference: bool = False  # of two estimates, and not of an estimate and the mean reward
+    This is Šidák's correction, which is valid for two-sided intervals of jointly normal estimates.
+    """
+    return float(level ** (1 / max(count, 1)))
 
 
-def compute_estimate(
-    data: EvaluationData, output: EstimatorOutput, diagnostics: Diagnostics, level: float
-) -> Estimate:
-    """Return the value and the gain, with intervals at the confidence level `level`."""
-    totals, mean = output.totals, data.reward_mean
-    value, centre = float(totals.value), totals.debiased_value
-    margins = diagnostics.unidentified_probability, diagnostics.bias_bound
-    contrast = _Contrast(value, centre, totals.influence, (output,), *margins)
-    _, (low, high), standard_error = _estimate_contrast(data, contrast, level)
-    if output.has_interval and totals.boundary_reward_count == data.total_weight:  # binary rewards
-        minimum, maximum = compute_reward_range(data.reward_statistics)
-        low, high = max(low, min(minimum, value)), min(high, max(maximum, value))
-    gain = _Contrast(value - mean, centre - mean, totals.gain_influence, (output,), *margins)
-    return Estimate(
-        value, (low, high), standard_error, _estimate_contrast(data, gain, level), level
-    )
-
-
-def compute_effect_estimate(
-    data: EvaluationData,
-    predictions: NuisancePredictions,
-    output: EstimatorOutput,
-    diagnostics: Diagnostics,
-    level: float,
-) -> Estimate:
-    """Return the estimate of an output whose value is already a difference of rewards."""
-    totals, bias = output.totals, compute_bias_bound(data, predictions, output)
-    margins = diagnostics.unidentified_probability, bias
-    contrast = _Contrast(
-        float(totals.value), totals.debiased_value, totals.influence, (output,), *margins, True
-    )
-    effect = _estimate_contrast(data, contrast, level)
-    return Estimate(*effect, effect, level)
-
-
-def compute_difference(
-    data: tuple[EvaluationData, EvaluationData],
-    outputs: tuple[EstimatorOutput, EstimatorOutput],
-    diagnostics: tuple[Diagnostics, Diagnostics],
-    level: float,
-) -> Difference:
-    """Return the first value minus the second, with an interval paired by row."""
-    first, second = outputs
-    if first is second and first.has_interval:
-        return Difference(0.0, (0.0, 0.0), 0.0)
-    logs = data[0].log, data[1].log
-    if len({(log.lazy, log.row_count, log.blocks.partition_count) for log in logs}) > 1:
-        raise InputError(DIFFERENT_LOGS)
-    subtract = partial(_subtract_influence, data[0].reward_scale)
-    contrast = _Contrast(
-        float(first.totals.value - second.totals.value),
-        first.totals.debiased_value - second.totals.debiased_value,
-        data[0].blocks.sum(subtract, data[1].blocks, first.terms, second.terms),
-        outputs,
-        sum(each.unidentified_probability for each in diagnostics),
-        diagnostics[0].bias_bound.subtract(diagnostics[1].bias_bound),
-        is_difference=True,
-    )
-    return _estimate_contrast(data[0], contrast, level)
-
-
-def _subtract_influence(
-    reward_scale: float,
-    block: EncodedBlock,
-    other_block: EncodedBlock,
-    first: InfluenceTerms,
-    second: InfluenceTerms,
-) -> InfluenceMoments:
-    for name in ("actions", "rewards", "clusters", "counts", "sample_weights"):
-        if not np.array_equal(getattr(block, name), getattr(other_block, name)):
-            raise InputError(DIFFERENT_LOGS)
-    influence = (first.influence - second.influence) / reward_scale
-    slopes = (first.reward_slopes - second.reward_slopes) / reward_scale
-    return InfluenceMoments.from_values(block, influence, first.weights - second.weights, slopes)
-
-
-def _estimate_contrast(data: EvaluationData, contrast: _Contrast, level: float) -> Difference:
-    outputs = contrast.outputs
-    if not all(output.has_interval for output in outputs):
-        return Difference(contrast.value, (np.nan, np.nan), np.nan)
-    variance, degrees_of_freedom, squared_weight_sum = contrast.influence.estimate_variance()
-    variance *= data.reward_scale**2
-    variance += sum(output.imbalance_variance for output in outputs)
-    is_clustered = contrast.influence.cluster_ids is not None
-    if not is_clustered and not any(output.uses_student_quantile for output in outputs):
+def compute_estimate(score: Score, level: float) -> Estimate:
+    """Return the score's value, with its interval at the confidence level `level`."""
+    data, sums, value = score.data, score.sums.total, score.value
+    if not score.has_interval:
+        return Estimate(value, (np.nan, np.nan), np.nan)
+    _, degrees_of_freedom, squared_weight_sums = sums.influence.estimate_variance()
+    is_clustered = sums.influence.cluster_ids is not None
+    if not is_clustered and not any(each.uses_student_quantile for each in score.parts):
         degrees_of_freedom = np.inf
-    slopes = _compute_variance_slopes(data, contrast, squared_weight_sum)
-    shift, relative_variance, missing_deviation = contrast.bias_bound
-    total_variance = variance * (1 + relative_variance) + missing_deviation**2
+    variance, (shift, relative_variance, missing_deviation) = score.variance, score.bias_bound
     low, high = compute_interval(
-        contrast.debiased_value, total_variance, level, degrees_of_freedom, slopes
+        sums.debiased_value + score.offset,
+        variance * (1 + relative_variance) + missing_deviation**2,
+        level,
+        degrees_of_freedom,
+        _compute_variance_slopes(score, squared_weight_sums),
     )
     # Where the value is not identified, the reward can be anywhere in its range.
-    minimum, maximum = compute_reward_range(data.reward_statistics)
-    margin = contrast.unidentified_probability * (maximum - minimum)
-    low = min(low + min(shift, 0.0), contrast.value) - margin
-    high = max(high + max(shift, 0.0), contrast.value) + margin
-    return Difference(contrast.value, (float(low), float(high)), float(np.sqrt(variance)))
+    minimum, maximum = _compute_reward_range(data.reward_statistics)
+    margin = score.overlap.unidentified_mass * (maximum - minimum)
+    low = min(low + min(shift, 0.0), value) - margin
+    high = max(high + max(shift, 0.0), value) + margin
+    if sums.boundary_reward_count == data.total_weight and [*score.parts.values()] == [1.0]:
+        low = max(low, min(minimum + score.offset, value))  # a mean of binary rewards
+        high = min(high, max(maximum + score.offset, value))
+    return Estimate(value, (float(low), float(high)), math.sqrt(variance))
 
 
-def _compute_variance_slopes(
-    data: EvaluationData, contrast: _Contrast, squared_weight_sum: float
-) -> tuple[float, float]:
-    """Differentiate the Bernoulli variance, if most rewards are at an end of their range."""
-    totals = contrast.outputs[0].totals
-    if 2 * totals.boundary_reward_count <= data.total_weight:
+def _compute_reward_range(rewards: ColumnStatistics) -> tuple[float, float]:
+    """Return the observed range. A constant reward of 0 or 1 is assumed to be binary."""
+    low, high = float(rewards.minimum), float(rewards.maximum)
+    if rewards.varies:
+        return low, high
+    return (0.0, 1.0) if low in (0, 1) else (low - abs(low), low + abs(low))
+
+
+def _compute_variance_slopes(score: Score, squared_weight_sums: Floats) -> tuple[float, float]:
+    """Differentiate the Bernoulli variance, if most rewards are at an end of their range.
+
+    An event that the log lacks would raise the estimate on a row of positive weight, and lower it
+    on a row of negative weight. `squared_weight_sums` has Σw² for each sign.
+    """
+    data, sums = score.data, score.sums.total
+    if 2 * sums.boundary_reward_count <= data.total_weight:
         return 0.0, 0.0
     # Where negatives were downsampled, a missing positive would have a small weight.
-    squared_weight_sum *= compute_unit_weight(data.log, True) / compute_unit_weight(data.log, False)
-    minimum, maximum = compute_reward_range(data.reward_statistics)
-    value = np.clip(data.reward_mean if contrast.is_difference else totals.value, minimum, maximum)
-    slope = squared_weight_sum * (minimum + maximum - 2 * value)
+    factor = compute_unit_weight(data.log, True) / compute_unit_weight(data.log, False)
+    minimum, maximum = _compute_reward_range(data.reward_statistics)
+    totals = sums.signed_sums[:, 0].clip(1e-300)
+    unit_weights = factor * squared_weight_sums / totals
     if not data.reward_statistics.varies and minimum < data.reward_mean < maximum:
-        return (squared_weight_sum * (maximum - minimum) / 2,) * 2
-    if contrast.is_difference:
-        return (abs(slope) / 2,) * 2
-    return max(-slope, 0.0), max(slope, 0.0)
+        return (float(unit_weights.max()) * (maximum - minimum) / 2,) * 2
+    slopes = unit_weights * [1, -1] * (minimum + maximum - 2 * sums.signed_sums[:, 1] / totals)
+    return -float(slopes.min(initial=0)), float(slopes.max(initial=0))
+
+
+def compute_interval(
+    centre: float,
+    variance: float,
+    level: float,
+    degrees_of_freedom: float = np.inf,
+    variance_slopes: tuple[float, float] = (0.0, 0.0),
+) -> tuple[float, float]:
+    """Return the union of Student's interval and a score interval around `centre`.
+
+    `variance_slopes` holds the increase in variance per unit of distance if the true value is
+    below `centre`, and if it is above. As in Wilson's interval, this covers rare events that the
+    log does not contain.
+    """
+    z = float(ndtri((1 + level) / 2))
+    t = z if np.isinf(degrees_of_freedom) else float(stdtrit(degrees_of_freedom, (1 + level) / 2))
+    below, above = (
+        max(np.sqrt(t**2 * variance), shift + np.sqrt(shift**2 + z**2 * variance))
+        for shift in (z**2 * slope / 2 for slope in variance_slopes)
+    )
+    return float(centre - below), float(centre + above)
+
+
+def compute_ratio_estimate(ratio: Ratio, level: float) -> RatioEstimate | None:
+    """Return None without an interval, or if the denominator is near zero or negative."""
+    numerator, denominator = compute_estimate(ratio.numerator, level), ratio.denominator
+    if denominator.value <= 0 or not all(map(math.isfinite, numerator.interval)):
+        return None
+    errors = math.sqrt(denominator.variance), math.sqrt((ratio.numerator + denominator).variance)
+    return compute_fieller_interval(numerator, denominator.value, *errors, level)
+
+
+def compute_fieller_interval(
+    numerator: Estimate,
+    denominator: float,
+    denominator_error: float,
+    sum_error: float,
+    level: float,
+) -> RatioEstimate | None:
+    """Return `numerator` over `denominator`, with Fieller's interval.
+
+    Each end is the root R of (d − R·b)² = a² − 2·R·r·a·m + R²·m², where a is that side's margin of
+    the numerator d, m the margin of the denominator b, and r their correlation. The interval thus
+    keeps the numerator's widening for bias, and excludes zero exactly when the numerator's does.
+    `denominator_error` and `sum_error` are the standard errors of b and of b + d.
+    """
+    margin = float(ndtri((1 + level) / 2)) * denominator_error / denominator
+    if not MIN_DENOMINATOR_MARGINS * margin < 1:
+        return None
+    covariance = (sum_error**2 - denominator_error**2 - numerator.standard_error**2) / 2
+    scale = denominator_error * numerator.standard_error
+    correlation = min(max(covariance / scale, -1.0), 1.0) if scale else 0.0
+    ratio = numerator.value / denominator
+
+    def solve_endpoint(endpoint: float, sign: int) -> float:
+        distance = abs(endpoint / denominator - ratio)
+        quadratic, linear = 1 - margin**2, ratio - correlation * distance * margin
+        discriminant = linear**2 - quadratic * (ratio**2 - distance**2)
+        return (linear + sign * math.sqrt(max(discriminant, 0.0))) / quadratic
+
+    low, high = numerator.interval
+    return RatioEstimate(ratio, (solve_endpoint(low, -1), solve_endpoint(high, 1)))

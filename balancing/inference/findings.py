@@ -1,229 +1,199 @@
-"""The conditions that limit an estimate. Each is a value that can format its own note."""
+"""The conditions that limit an estimate: their thresholds and their notes."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple
 
 from balancing.errors import format_names
 
 MAX_ACTIONS_DESCRIBED = 3
-
-
-class Finding(Protocol):
-    @property
-    def is_disqualifying(self) -> bool:
-        """Whether this finding makes the result unsupported."""
-
-    def format_notes(self) -> list[str]: ...
+MIN_REPORTED_SHARE = 1e-3
 
 
 @dataclass(frozen=True)
-class NonOverlap:
-    probability: float
+class DiagnosticThresholds:
+    """The constants of the support verdict, with those of `data.coverage`."""
 
-    def __str__(self) -> str:
-        return (
-            f"on at least {self.probability:.1%} of decisions the policy takes it in contexts "
-            "where it was never logged (no overlap)"
-        )
+    min_effective_size: float = 30
+    min_action_effective_size: float = 10
+    max_weak_share: float = 0.1  # of the policy's probability, on actions that lack support
+    # Standardised mean differences, beyond three standard errors. An estimator with a reward model
+    # leaves the contexts that do not predict the reward unbalanced on purpose.
+    max_imbalance: float = 0.25
+    max_imbalance_with_model: float = 1.0
+    max_cluster_share: float = 1 / 3  # of the rows or of the weight
+
+    # Overlap.
+    region_propensities: tuple[float, ...] = (0.05, 0.02)  # times the action's share
+    region_logged_rate: float = 0.01  # times the action's share: its rate without overlap
+    min_region_rows: float = 30
+    min_region_expected_count: float = 10  # of the action, at its share of the log
+    min_modelled_count: float = 7  # of the action, by the model, in a region that it blurs
+
+    # Pooled actions.
+    max_extrapolated_share: float = 0.01  # of the policy's probability, on unlogged actions
+    min_agreeing_size: float = 5  # the effective sample size of π/p, on which the interval rests
+
+    # Propensities that contradict the logged actions.
+    excess_z: float = 5.0
+    min_excess: float = 0.1  # relative to the expected sum of inverse propensities
+
+    max_reward_correlation: float = 0.999  # of a context
+    drift_z: float = 3.5  # of each trend along the row order
 
 
-@dataclass(frozen=True)
-class SmallActionSample:
-    effective_size: float
-    row_count: int
-
-    def __str__(self) -> str:
-        return f"its effective sample size is {self.effective_size:.1f} ({self.row_count:,} rows)"
+THRESHOLDS = DiagnosticThresholds()
 
 
-@dataclass(frozen=True)
-class RemainingImbalance:
-    feature_name: str
-    standardised_difference: float
-
-    def __str__(self) -> str:
-        return (
-            f"after weighting, the standardised mean difference of {self.feature_name!r} is "
-            f"{self.standardised_difference:.1f}"
-        )
+class Finding(NamedTuple):
+    check: str  # its name in docs/method.md
+    note: str
+    is_disqualifying: bool = True  # whether it makes the result unsupported
 
 
-@dataclass(frozen=True)
-class WeakAction:
+def is_supported(findings: Iterable[Finding]) -> bool:
+    return not any(finding.is_disqualifying for finding in findings)
+
+
+class WeakAction(NamedTuple):
     label: Any
     target_share: float
-    cause: NonOverlap | SmallActionSample | RemainingImbalance
+    cause: str
 
 
-@dataclass(frozen=True)
-class WeakActions:
-    actions: list[WeakAction]  # by decreasing target share
-    is_disqualifying: bool
-
-    def format_notes(self) -> list[str]:
-        notes = [
-            f"The action {action.label!r} ({action.target_share:.1%} of the policy) lacks "
-            f"support: {action.cause}."
-            for action in self.actions[:MAX_ACTIONS_DESCRIBED]
-        ]
-        if others := self.actions[MAX_ACTIONS_DESCRIBED:]:
-            names = format_names((action.label for action in others), 8)
-            share = sum(action.target_share for action in others)
-            notes.append(f"The actions {names} ({share:.1%} together) also lack support.")
-        return notes
-
-
-@dataclass(frozen=True)
-class SmallSample:
-    effective_size: float
-    minimum: float
-    is_disqualifying = True
-
-    def format_notes(self) -> list[str]:
-        return [
-            f"The effective sample size is {self.effective_size:.1f}, below the minimum of "
-            f"{self.minimum:g}."
-        ]
-
-
-@dataclass(frozen=True)
-class InSamplePolicy:
-    is_disqualifying = True
-
-    def format_notes(self) -> list[str]:
-        return [
-            "The policy was fitted to these rows, so the estimate is biased upwards. Evaluate it "
-            "on held-out rows, or learn it with evaluate_learner."
-        ]
+IN_SAMPLE_POLICY = Finding(
+    "in-sample policy",
+    "The policy was fitted to these rows, so the estimate is biased upwards. Evaluate it on "
+    "held-out rows, or learn it with evaluate_learner.",
+)
+DRIFT = Finding(
+    "drift",
+    "Both the actions and the rewards have a trend along the row order, so time may be an "
+    "unobserved confounder. Add the time to the contexts as a number, or shuffle the rows if their "
+    "order has no meaning.",
+)
+DUPLICATED_ROWS = Finding(
+    "duplicates",
+    "The log has duplicated rows. Each set of identical rows is one cluster in the interval. "
+    "Remove the duplicates, or pass clusters.",
+    False,
+)
+POOLED_LOGGERS = Finding(
+    "loggers",
+    "Some loggers never take some actions, so the propensities of their mixture are estimated from "
+    "the contexts. This assumes that the reward does not depend on the logger.",
+    False,
+)
+CONFOUNDING_LOGGERS = Finding(
+    "loggers",
+    "Some loggers never take some actions, and the reward depends on the logger, so they cannot be "
+    "pooled. Restrict the log to the loggers that take the policy's actions.",
+)
+GROUP_BY_CONTEXTS = Finding(
+    "third action",
+    "With a third action, a row's propensity does not give that of the other group, so both groups "
+    "are weighted to the contexts of the target rows.",
+    False,
+)
 
 
-@dataclass(frozen=True)
-class UnloggedActions:
-    probability: float
-    is_disqualifying = False
-
-    def format_notes(self) -> list[str]:
-        return [
-            f"{self.probability:.4%} of the policy's probability is on actions without logged "
-            "rows. It was redistributed to the other actions, and the interval widened."
-        ]
-
-
-@dataclass(frozen=True)
-class UncertifiedWeights:
-    labels: list[Any]
-    is_disqualifying = False
-
-    def format_notes(self) -> list[str]:
-        return [f"Gradient descent left uncertified weights for {format_names(self.labels)}."]
+def describe_non_overlap(fractions: Mapping[Any, float], is_partial: bool) -> list[Finding]:
+    """`fractions` is by label, or has the key None. `is_partial`: some mass has cancelled."""
+    subject = "the decisions that differ" if is_partial else "decisions"
+    ranked = sorted(fractions.items(), key=lambda item: -item[1])[:MAX_ACTIONS_DESCRIBED]
+    return [
+        Finding(
+            "overlap",
+            f"{'An action' if label is None else f'The action {label!r}'} lacks support: on at "
+            f"least {fraction:.1%} of {subject} it is taken in contexts where it was never logged "
+            "(no overlap).",
+        )
+        for index, (label, fraction) in enumerate(ranked)
+        if not index or fraction > MIN_REPORTED_SHARE
+    ]
 
 
-@dataclass(frozen=True)
-class InvalidPropensities:
-    label: Any
-    mean_inverse: float
-    is_disqualifying = True
-
-    def format_notes(self) -> list[str]:
-        return [
-            f"The propensities contradict the logged actions: for {self.label!r}, the sum of 1/p "
-            f"is too large in the log or in part of it ({self.mean_inverse:.2f} per row overall; "
-            "at most 1 is expected). Pass each row's probability of the action that it logged, "
-            "not the probability of treatment, or omit the propensities."
-        ]
-
-
-@dataclass(frozen=True)
-class RewardLeak:
-    feature_name: str
-    is_disqualifying = True
-
-    def format_notes(self) -> list[str]:
-        return [
-            f"The reward is a function of the context {self.feature_name!r}, which was probably "
-            "recorded after the action. Remove it from the contexts."
-        ]
+def describe_weak_actions(actions: list[WeakAction]) -> list[Finding]:
+    """`actions` is in order of decreasing target share."""
+    notes = [
+        f"The action {label!r} ({share:.1%} of the policy) lacks support: {cause}."
+        for label, share, cause in actions[:MAX_ACTIONS_DESCRIBED]
+    ]
+    if others := actions[MAX_ACTIONS_DESCRIBED:]:
+        names = format_names((action.label for action in others), 8)
+        share = sum(action.target_share for action in others)
+        notes.append(f"The actions {names} ({share:.1%} together) also lack support.")
+    is_large = bool(sum(action.target_share for action in actions) > THRESHOLDS.max_weak_share)
+    return [Finding("weak actions", note, is_large) for note in notes]
 
 
-@dataclass(frozen=True)
-class Drift:
-    is_disqualifying = True
-
-    def format_notes(self) -> list[str]:
-        return [
-            "Both the actions and the rewards have a trend along the row order, so time may be an "
-            "unobserved confounder. Add the time to the contexts as a number, or shuffle the rows "
-            "if their order has no meaning."
-        ]
+def describe_small_sample(effective_size: float) -> Finding:
+    return Finding(
+        "effective sample size",
+        f"The effective sample size is {effective_size:.1f}, below the minimum of "
+        f"{THRESHOLDS.min_effective_size:g}.",
+    )
 
 
-@dataclass(frozen=True)
-class DominantCluster:
-    share: float
-    is_disqualifying = True
-
-    def format_notes(self) -> list[str]:
-        return [
-            f"One cluster holds {self.share:.0%} of the rows or of the weight, so the variance "
-            "between clusters cannot be estimated. Check for a placeholder id, or evaluate that "
-            "cluster separately."
-        ]
+def describe_unlogged_actions(probability: float) -> Finding:
+    return Finding(
+        "unlogged actions",
+        f"{probability:.4%} of the policy's probability is on actions without logged rows. It was "
+        "redistributed to the other actions, and the interval widened.",
+        False,
+    )
 
 
-@dataclass(frozen=True)
-class DuplicatedRows:
-    is_disqualifying = False
-
-    def format_notes(self) -> list[str]:
-        return [
-            "The log has duplicated rows. Each set of identical rows is one cluster in the "
-            "interval. Remove the duplicates, or pass clusters."
-        ]
+def describe_uncertified_weights(labels: list[Any]) -> Finding:
+    note = f"Gradient descent left uncertified weights for {format_names(labels)}."
+    return Finding("certificate", note, False)
 
 
-@dataclass(frozen=True)
-class ClippedRatios:
-    row_share: float
-    is_disqualifying = False
-
-    def format_notes(self) -> list[str]:
-        return [f"The importance ratio π/p was clipped or shrunk on {self.row_share:.2%} of rows."]
-
-
-@dataclass(frozen=True)
-class Extrapolation:
-    labels: list[Any]
-    probability: float
-    is_disqualifying: bool
-
-    def format_notes(self) -> list[str]:
-        return [
-            f"{self.probability:.2%} of the policy's probability is on actions that were never "
-            f"logged ({format_names(self.labels, 5)}). Their reward is an extrapolation from "
-            "action_features, and the interval is widened by that share of the rewards' range."
-        ]
+def describe_invalid_propensities(label: Any, mean_inverse: float) -> Finding:
+    return Finding(
+        "propensities",
+        f"The propensities contradict the logged actions: for {label!r}, the sum of 1/p is too "
+        f"large in the log or in part of it ({mean_inverse:.2f} per row overall; at most 1 is "
+        "expected). Pass each row's probability of the action that it logged, not the probability "
+        "of treatment, or omit the propensities.",
+    )
 
 
-@dataclass(frozen=True)
-class PooledNonOverlap:
-    probability: float
-    is_disqualifying = True
-
-    def format_notes(self) -> list[str]:
-        return [
-            f"On at least {self.probability:.1%} of decisions the policy takes an action in "
-            "contexts where it was never logged (no overlap). Their reward is an extrapolation."
-        ]
+def describe_reward_leak(feature_name: str) -> Finding:
+    return Finding(
+        "reward leak",
+        f"The reward is a function of the context {feature_name!r}, which was probably recorded "
+        "after the action. Remove it from the contexts.",
+    )
 
 
-@dataclass(frozen=True)
-class FewAgreeingRows:
-    effective_size: float
-    is_disqualifying = True
+def describe_dominant_cluster(fraction: float) -> Finding:
+    return Finding(
+        "dominant cluster",
+        f"One cluster holds {fraction:.0%} of the rows or of the weight, so the variance between "
+        "clusters cannot be estimated. Check for a placeholder id, or evaluate that cluster "
+        "separately.",
+    )
 
-    def format_notes(self) -> list[str]:
-        return [
-            f"The ratios π/p have an effective sample size of {self.effective_size:.1f}, too small "
-            "to measure the bias of sharing across actions. The value is an extrapolation from "
-            "similar actions."
-        ]
+
+def describe_clipping(fraction: float) -> Finding:
+    note = f"The importance ratio π/p was clipped or shrunk on {fraction:.2%} of rows."
+    return Finding("clipping", note, False)
+
+
+def describe_extrapolation(labels: list[Any], probability: float) -> Finding:
+    return Finding(
+        "unlogged actions",
+        f"{probability:.2%} of the policy's probability is on actions that were never logged "
+        f"({format_names(labels, 5)}). Their reward is an extrapolation from action_features, and "
+        "the interval is widened by that share of the rewards' range.",
+        probability > THRESHOLDS.max_extrapolated_share,
+    )
+
+
+def describe_few_agreeing_rows(effective_size: float) -> Finding:
+    return Finding(
+        "effective sample size",
+        f"The ratios π/p have an effective sample size of {effective_size:.1f}, too small to "
+        "measure the bias of pooling actions. The value is an extrapolation from similar actions.",
+    )

@@ -1,62 +1,109 @@
-"""The overlap check: target-policy probability where the logging policy never took the action.
+"""The overlap check: the mass of an estimand where the logging policy never took the action.
 
 Balance cannot detect this, since weights can match a region's means with rows outside it. The
-check reads the log and any known propensities, so it is the same for every estimator.
+check reads the log and any known propensities, so it is the same for every estimator. In a
+contrast, the mass that its targets have in common cancels, and the rest is judged by itself.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from balancing._arrays import Floats
+from balancing._arrays import Floats, sum_trees
+from balancing.data.coverage import MIN_SHORTFALL, SHORTFALL_Z, bound_shortfall
 from balancing.data.encoded_block import EncodedBlock
-from balancing.data.evaluation import EvaluationData
-from balancing.inference.thresholds import THRESHOLDS
-from balancing.nuisance.base import NuisancePredictions, PropensitySample, select_eligible_rows
-from balancing.nuisance.loggers import predict_logged_propensities
+from balancing.inference import findings
+from balancing.inference.findings import THRESHOLDS, Finding
+from balancing.inference.weighting import Weighting
+from balancing.nuisance.base import PropensitySample
 
 
-def get_known_propensities(data: EvaluationData, predictions: NuisancePredictions) -> Floats | None:
+class Overlap(NamedTuple):
+    unidentified_mass: float  # on unlogged actions and in regions without overlap
+    findings: list[Finding]
+
+
+def get_known_propensities(weighting: Weighting) -> Floats | None:
     """Return the sample's propensities, if they were passed as an array or logged."""
+    predictions = weighting.predictions
     is_known = predictions.has_known_propensities
-    return predictions.sample.propensities if is_known else predict_logged_propensities(data)
+    return predictions.sample.propensities if is_known else weighting.data.sample.propensities
 
 
-def compute_non_overlap(data: EvaluationData, predictions: NuisancePredictions) -> Floats:
-    """Return, by action, the target policy's probability in regions without overlap."""
-    probabilities = np.zeros(len(data.action_space))
-    if (propensities := get_known_propensities(data, predictions)) is not None:
-        probabilities[:] = _compute_ratio_shortfall(data.sample, propensities)
-    if (sample := predictions.propensity_sample) is not None:
-        from_model = _find_empty_regions(data, sample)
-        probabilities[sample.actions] = np.maximum(probabilities[sample.actions], from_model)
-    return probabilities * (probabilities.sum() > THRESHOLDS.min_non_overlap)
+def assess_overlap(parts: Mapping[Weighting, float]) -> Overlap:
+    """Assess the positive and the negative part of a linear combination of targets."""
+    estimated = {each: c for each, c in parts.items() if c and not each.is_observed}
+    if not estimated:
+        return Overlap(0.0, [])
+    logged_coefficient = sum(c for each, c in parts.items() if each.is_observed)
+    mass = sum(abs(c) * each.data.extrapolated_probability for each, c in estimated.items())
+    first, *others = estimated
+    policy = first.data.sample.policy
+    if others or estimated[first] != 1:  # otherwise a copy would double the memory
+        policy = sum_trees(c * each.data.sample.policy for each, c in estimated.items())
+    results: list[Finding] = []
+    for sign in sorted({np.sign(c) for c in estimated.values()}, reverse=True):
+        side = policy if policy is first.data.sample.policy else np.maximum(sign * policy, 0)
+        # The logging policy's mass is observed, and cancels that of a target which agrees with it.
+        sample = replace(first.data.sample, policy=side)
+        cancelled = np.minimum(sample.select_logged(side), max(-sign * logged_coefficient, 0.0))
+        total = sample.population_weights @ (side.sum(axis=1) - cancelled) / len(sample)
+        masses = _measure_non_overlap(sample, estimated)
+        if masses.sum() > MIN_SHORTFALL * total > 0:
+            mass += float(masses.sum())
+            labels = [None] if len(masses) < sample.action_count else first.data.log.labels
+            fractions = dict(zip(labels, np.minimum(masses / total, 1).tolist(), strict=True))
+            results += findings.describe_non_overlap(fractions, total < 0.99)
+    return Overlap(float(mass), results)
 
 
-def _compute_ratio_shortfall(sample: EncodedBlock, propensities: Floats) -> Floats:
-    """With overlap, the mean of π/p over an action's rows equals its target share."""
-    ratios = sample.select_logged(sample.policy) / np.maximum(propensities, 1e-100)
-    sums, squares = sample.sum_by_action(ratios), sample.sum_by_action(ratios**2)
-    variances = sample.compute_design_effect() * ((squares - sums**2 / len(sample)).clip(0) + 1)
-    shortfall = (
-        np.ones(len(sample)) @ sample.policy - sums - THRESHOLDS.shortfall_z * np.sqrt(variances)
+def _measure_non_overlap(sample: EncodedBlock, parts: Mapping[Weighting, float]) -> Floats:
+    """Return the mass of `sample.policy` without overlap: by action, or one sum if pooled."""
+    first = next(iter(parts))
+    predictions, propensities = first.predictions.sample, get_known_propensities(first)
+    has_density = sample.population is None or predictions.memberships is not None
+    densities = predictions.apply_memberships(sample.policy)
+    if first.data.pooled_actions is not None:  # no single action has enough rows to show a region
+        if propensities is None and (propensities := predictions.propensities) is None:
+            propensities = first.data.logged_shares[sample.actions]
+        return np.array([_bound_pooled_shortfall(sample, densities, propensities) * has_density])
+    masses: Floats = np.zeros(sample.action_count)
+    if propensities is not None and has_density:
+        masses = bound_shortfall(sample, densities, propensities)
+    for each in dict.fromkeys(weighting.predictions for weighting in parts):
+        if (modelled := each.propensity_sample) is not None:
+            regions = _find_empty_regions(sample, modelled, first.data.logged_shares)
+            masses[modelled.actions] = np.maximum(masses[modelled.actions], regions)
+    return masses
+
+
+def _bound_pooled_shortfall(sample: EncodedBlock, densities: Floats, propensities: Floats) -> float:
+    inverses = 1 / np.maximum(propensities, 1e-100)
+    ratios = sample.select_logged(densities) * inverses
+    # Few rows have a large ratio, so their sample variance is small whenever their sum is. The
+    # second bound is the variance that overlap would give at a typical propensity.
+    typical = np.median(inverses) * np.vdot(densities, densities) / len(sample)
+    variance = (
+        max(float(ratios.var()), float(typical)) * sample.compute_design_effect() / len(sample)
     )
-    return shortfall.clip(0) / len(sample)
+    shortfall = float(densities.sum() / len(sample) - ratios.mean())
+    return max(shortfall - SHORTFALL_Z * variance**0.5, 0.0)
 
 
-def _find_empty_regions(data: EvaluationData, sample: PropensitySample) -> Floats:
-    """Order eligible rows by estimated propensity; find the longest start without the action."""
+def _find_empty_regions(full: EncodedBlock, modelled: PropensitySample, shares: Floats) -> Floats:
+    """Sort eligible rows by estimated propensity; find the longest prefix without the action."""
     # Shuffling breaks ties between estimates, which in a sorted log would follow the action.
-    shuffle = np.random.default_rng(0).permutation(len(sample.indices))
+    shuffle = np.random.default_rng(0).permutation(len(modelled.indices))
     # Only these columns are read, so the wide ones are not copied.
-    full, indices = data.sample, sample.indices[shuffle]
-    columns = {"policy": full.policy[:, sample.actions], "features": full.features[:, :0]}
-    block, probabilities = replace(full, contexts=None, **columns).take(indices), []
-    design_effect = block.compute_design_effect()
-    for column, action in enumerate(sample.actions):
-        estimates = sample.propensities[shuffle, column]
-        eligible = np.arange(len(block))[select_eligible_rows(block, action)]
-        order, share = eligible[np.argsort(estimates[eligible])], data.logged_shares[action]
+    columns = {"policy": full.policy[:, modelled.actions], "features": full.features[:, :0]}
+    block = replace(full, contexts=None, **columns).take(modelled.indices[shuffle])
+    design_effect, masses = block.compute_design_effect(), []
+    for column, action in enumerate(modelled.actions):
+        estimates = modelled.propensities[shuffle, column]
+        eligible = np.arange(len(block))[block.select_eligible(action)]
+        order, share = eligible[np.argsort(estimates[eligible])], shares[action]
         if block.available is not None:  # the share among the eligible rows
             share = np.sum(block.actions == action) / max(len(order), 1)
         policy, estimates = block.policy[order, column], estimates[order]
@@ -64,13 +111,13 @@ def _find_empty_regions(data: EvaluationData, sample: PropensitySample) -> Float
         is_empty = logged_counts <= 1 + THRESHOLDS.region_logged_rate * share * sizes
         min_count = THRESHOLDS.min_region_expected_count * design_effect
         is_large = np.arange(1, len(order) + 1) * share >= min_count
-        # An empty start can be chance, unless it ends at a fixed estimate or the model expects
+        # An empty prefix can be chance, unless it ends at a fixed estimate or the model expects
         # many rows in it, as it does where it blurs a sharp edge.
-        is_candidate = (
-            policy * estimates
-        ).cumsum() >= THRESHOLDS.min_modelled_count * design_effect
+        expected_counts = (policy * estimates).cumsum()
+        is_candidate = expected_counts >= THRESHOLDS.min_modelled_count * design_effect
         ends = np.searchsorted(estimates, share * np.array(THRESHOLDS.region_propensities))
         is_candidate[ends[ends > 0] - 1] = True
         is_region = is_candidate & is_empty & is_large & (sizes >= THRESHOLDS.min_region_rows)
-        probabilities.append(sizes[is_region].max(initial=0) / len(block))
-    return np.array(probabilities)
+        prefix_masses = (policy * block.population_weights[order]).cumsum()
+        masses.append(prefix_masses[is_region].max(initial=0) / len(block))
+    return np.array(masses)

@@ -14,11 +14,12 @@ import pandas as pd
 
 from balancing._arrays import Floats, Integers, to_dense
 from balancing._validation import validate_number
-from balancing.data.blocks import BlockCollection
 from balancing.data.encoded_block import EncodedBlock
 from balancing.data.evaluation import EvaluationData
-from balancing.inference.estimate import Difference
-from balancing.nuisance.base import NuisancePredictions, Predictions
+from balancing.inference.estimate import compute_estimate
+from balancing.inference.influence import InfluenceTerms
+from balancing.inference.score import Score
+from balancing.nuisance.base import Predictions
 
 MAX_FEATURES = 120  # of the regressions that measure the recorded contexts
 MAX_ACTION_GROUPS = 10  # the rarest actions share the last regression
@@ -58,13 +59,10 @@ class _Sums(NamedTuple):
 
 
 def compute_sensitivity(
-    data: EvaluationData,
-    predictions: NuisancePredictions,
-    weights: BlockCollection[Floats],
-    estimate: Difference,
-    strengths: tuple[float, float, float],
+    score: Score, level: float, strengths: tuple[float, float, float] = (0.0, 0.0, 1.0)
 ) -> Sensitivity:
-    """Bound `estimate`, which is `weights` times the rewards, at (cf_y, cf_d, rho)."""
+    """Bound `score`, and its interval at the confidence level `level`, at (cf_y, cf_d, rho)."""
+    data, predictions = score.data, next(iter(score.parts)).predictions
     cf_y, cf_d, rho = strengths
     validate_number("cf_y", cf_y, minimum=0, maximum=1)
     validate_number("cf_d", cf_d, minimum=0, maximum=1 - 1e-9)
@@ -79,9 +77,11 @@ def compute_sensitivity(
         -(-data.row_count // MAX_REGRESSION_ROWS),
     )
     scales = data.total_weight, data.reward_mean, data.reward_scale
-    sums = data.blocks.sum(partial(_sum_block, regression, *scales), predictions.blocks, weights)
-    owners = _find_contexts(data, columns)
-    residual_variance, explained = _compute_explained_variances(sums.grams, owners)
+    sums = data.blocks.sum(
+        partial(_sum_block, regression, *scales), predictions.blocks, score.terms
+    )
+    context_names = _find_contexts(data, columns)
+    residual_variance, explained = _compute_explained_variances(sums.grams, context_names)
     if sums.squared_residuals is not None:
         residual_variance = sums.squared_residuals / data.total_weight
     mean_square = sums.squared_weights / data.total_weight
@@ -90,7 +90,7 @@ def compute_sensitivity(
     shares = explained / np.maximum([residual_variance, mean_square], 1e-12)
     table = shares.clip(0, 0.999).rename_axis("context")
     table["strength"] = _solve_strength(table["cf_y"] * table["cf_d"] / (1 - table["cf_d"]))
-    value, (low, high), _ = estimate
+    value, (low, high), _ = compute_estimate(score, level)
     distances = np.array([abs(value), max(low, -high, 0.0)])
     robustness_values = _solve_strength(np.minimum(distances / max(scale, 1e-150), 1e6) ** 2)
     return Sensitivity(
@@ -123,9 +123,9 @@ def _sum_block(
     reward_scale: float,
     block: EncodedBlock,
     predictions: Predictions,
-    weights: Floats,
+    terms: InfluenceTerms,
 ) -> _Sums:
-    ratios, squared_residuals = total_weight * block.remove_weights(weights), None
+    ratios, squared_residuals = total_weight * block.remove_weights(terms.weights), None
     within = np.zeros(len(block)) if block.reward_variances is None else block.reward_variances
     if predictions.rewards is not None:
         squares = (block.rewards - block.select_logged(predictions.rewards)) ** 2 + within
@@ -154,29 +154,37 @@ def _find_contexts(data: EvaluationData, columns: Integers) -> np.ndarray:
     """Return the context of each feature, whose name is the context's with an optional suffix."""
     contexts = sorted(data.log.context_names, key=len, reverse=True)
     names = [data.feature_names[column] for column in columns]
-    owners = (
+    context_names = (
         next((c for c in contexts if f"{name}=".startswith((f"{c}=", f"{c} (winsorised)"))), name)
         for name in names
     )
-    return np.array(list(owners), dtype=object)
+    return np.array(list(context_names), dtype=object)
 
 
-def _compute_explained_variances(grams: Floats, owners: np.ndarray) -> tuple[float, pd.DataFrame]:
+def _compute_explained_variances(
+    grams: Floats, context_names: np.ndarray
+) -> tuple[float, pd.DataFrame]:
     """Return the reward's residual variance, and the variances that each context alone explains."""
-    names, owners = list(dict.fromkeys(owners)), np.array([None, None, *owners, *owners])
+    names, context_names = (
+        list(dict.fromkeys(context_names)),
+        np.array([None, None, *context_names, *context_names]),
+    )
     explained, squared_error = np.zeros((len(names), 2)), 0.0
     for gram in grams[grams[:, 0, 0] > 0]:
         count, ridge = gram[0, 0], RIDGE * gram[0, 0]
-        inverse = np.linalg.inv(gram[:-2, :-2] + ridge * np.eye(len(owners)))
+        inverse = np.linalg.inv(gram[:-2, :-2] + ridge * np.eye(len(context_names)))
         coefficients, degrees = inverse @ gram[:-2, -2:], 1 - ridge * inverse.diagonal()
         errors = (gram[-2:, -2:] - gram[-2:, :-2] @ coefficients).diagonal().clip(0)
         noise = errors / max(count - degrees.sum(), 1.0)
         squared_error += count * noise[0]
         for index, name in enumerate(names):
-            own = np.flatnonzero(owners == name)
+            column_indices = np.flatnonzero(context_names == name)
             gains = (
-                np.linalg.solve(inverse[np.ix_(own, own)], coefficients[own]) * coefficients[own]
+                np.linalg.solve(
+                    inverse[np.ix_(column_indices, column_indices)], coefficients[column_indices]
+                )
+                * coefficients[column_indices]
             )
-            explained[index] += gains.sum(axis=0) - degrees[own].sum() * noise
+            explained[index] += gains.sum(axis=0) - degrees[column_indices].sum() * noise
     total = float(grams[:, 0, 0].sum())
     return squared_error / total, pd.DataFrame(explained / total, names, ["cf_y", "cf_d"])

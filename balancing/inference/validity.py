@@ -7,8 +7,9 @@ from balancing._arrays import Floats, to_dense
 from balancing.data.encoded_block import EncodedBlock
 from balancing.data.evaluation import EvaluationData
 from balancing.inference import findings
-from balancing.inference.thresholds import THRESHOLDS
-from balancing.nuisance.loggers import predict_logged_propensities
+from balancing.inference.findings import THRESHOLDS, Finding
+from balancing.inference.overlap import get_known_propensities
+from balancing.inference.weighting import Weighting
 
 MAX_TESTED_FEATURES = 30
 MAX_TESTED_ROWS = 20_000
@@ -19,30 +20,31 @@ TRIMMED_SHARE = 0.1
 TREND_COUNT = 3  # cosine components of the row order
 
 
-def find_invalid_propensities(
-    data: EvaluationData, propensities: Floats
-) -> findings.InvalidPropensities | None:
+def assess_log(weighting: Weighting) -> list[Finding]:
+    """Return the findings that hold for every target and segment of the weighting's log."""
+    data, predictions = weighting.data, weighting.predictions
+    results = [find_reward_leak(data)]
+    if (propensities := get_known_propensities(weighting)) is not None:
+        results.append(find_invalid_propensities(data, propensities))
+    if not predictions.has_known_propensities:  # known ones account for time as well
+        results.append(find_drift(data.sample, predictions.sample.rewards))
+        if data.pools_loggers:
+            results.append(assess_pooled_loggers(data.sample, predictions.sample.rewards))
+    conditions = {
+        findings.DUPLICATED_ROWS: data.log.has_duplicates,
+        findings.IN_SAMPLE_POLICY: data.is_in_sample,
+        findings.GROUP_BY_CONTEXTS: predictions.has_separate_memberships,
+    }
+    return [*filter(None, results), *filter(conditions.get, conditions)]
+
+
+def find_invalid_propensities(data: EvaluationData, propensities: Floats) -> Finding | None:
     """Test that the inverse propensities of each action sum to at most its eligible rows' count.
 
     This holds in expectation in any region of the contexts, also without overlap and after
-    truncation. The regions are the whole log, and both sides of each context's mean. In a pooled
-    log, each logger's own propensities are tested on its rows, since the mixture is modelled.
+    truncation. The regions are the whole log, and both sides of each context's mean.
     """
     sample = data.sample
-    mixture = None if sample.loggers is None else predict_logged_propensities(data)
-    if sample.loggers is None or mixture is None or not np.array_equal(propensities, mixture):
-        return _find_excess(data, sample, propensities)
-    for logger in np.unique(sample.loggers):
-        rows = sample.take(np.flatnonzero(sample.loggers == logger))
-        assert rows.propensities is not None
-        if finding := _find_excess(data, rows, rows.propensities):
-            return finding
-    return None
-
-
-def _find_excess(
-    data: EvaluationData, sample: EncodedBlock, propensities: Floats
-) -> findings.InvalidPropensities | None:
     stride = -(-len(sample) // MAX_TESTED_ROWS)
     features = to_dense(sample.features[::stride, :MAX_TESTED_FEATURES])
     is_above = features > features.mean(axis=0)
@@ -67,11 +69,11 @@ def _find_excess(
                 excess > np.maximum(THRESHOLDS.excess_z * errors, THRESHOLDS.min_excess * sizes)
             ).any():
                 ratio = float(inverses[rows].sum() / sizes[0])
-                return findings.InvalidPropensities(data.log.labels[action], ratio)
+                return findings.describe_invalid_propensities(data.log.labels[action], ratio)
     return None
 
 
-def find_reward_leak(data: EvaluationData) -> findings.RewardLeak | None:
+def find_reward_leak(data: EvaluationData) -> Finding | None:
     """Find a context of which the reward is a linear or monotone function, whatever the action."""
     features, rewards = data.sample.features, data.sample.rewards
     if len(rewards) < MIN_TESTED_ROWS or not data.reward_statistics.varies:
@@ -83,7 +85,7 @@ def find_reward_leak(data: EvaluationData) -> findings.RewardLeak | None:
             break
         values = to_dense(features[:, [column]]).ravel()
         if _is_copy(values, centred):
-            return findings.RewardLeak(data.feature_names[column])
+            return findings.describe_reward_leak(data.feature_names[column])
     return None
 
 
@@ -116,7 +118,7 @@ def _is_increasing(inputs: Floats, outputs: Floats) -> bool:
     return bool((np.diff(outputs[np.lexsort((-outputs, inputs))]) >= 0).all())
 
 
-def find_drift(sample: EncodedBlock, predictions: Floats | None) -> findings.Drift | None:
+def find_drift(sample: EncodedBlock, predictions: Floats | None) -> Finding | None:
     """Test whether both the actions and the unexplained rewards have a trend in the row order."""
     row_count, counts = len(sample), np.maximum(sample.sum_by_action(None), 1)
     if row_count < MIN_TESTED_ROWS or (counts > 1).sum() < 2:
@@ -137,17 +139,35 @@ def find_drift(sample: EncodedBlock, predictions: Floats | None) -> findings.Dri
     design = np.column_stack([np.ones(row_count), features])
     if not predicts_actions(trends - (design @ np.linalg.lstsq(design, trends.T)[0]).T):
         return None
+    return findings.DRIFT if _predicts_residuals(sample, predictions, trends) else None
+
+
+def assess_pooled_loggers(sample: EncodedBlock, predictions: Floats | None) -> Finding:
+    """Test whether the unexplained rewards differ between the loggers."""
+    assert sample.loggers is not None
+    ids, counts = np.unique(sample.loggers, return_counts=True)
+    indicators = sample.loggers == ids[np.argsort(-counts)[1:MAX_TESTED_FEATURES], None]
+    is_confounded = _predicts_residuals(sample, predictions, indicators.astype(float))
+    return findings.CONFOUNDING_LOGGERS if is_confounded else findings.POOLED_LOGGERS
+
+
+def _predicts_residuals(sample: EncodedBlock, predictions: Floats | None, rows: Floats) -> bool:
+    """Test the regression of the unexplained rewards on `rows`, with a robust score statistic."""
+    counts = np.maximum(sample.sum_by_action(None), 1)
     if predictions is None:
-        residuals = _centre_by_action(sample, sample.rewards[None], counts)[0]
-        features = _centre_by_action(sample, features.T, counts).T
-        residuals -= features @ np.linalg.lstsq(features, residuals)[0]
+        features = to_dense(sample.features[:, :MAX_TESTED_FEATURES])
+        design, residuals = np.column_stack([np.ones(len(sample)), features]), sample.rewards.copy()
+        for indices in sample.rows_by_action:
+            residuals[indices] -= (
+                design[indices] @ np.linalg.lstsq(design[indices], residuals[indices])[0]
+            )
     else:
         residuals = sample.rewards - sample.select_logged(predictions)
         residuals = _centre_by_action(sample, residuals[None], counts)[0]
-    scores = _centre_by_action(sample, trends, counts) * residuals
+    scores = _centre_by_action(sample, rows, counts) * residuals
     statistic = scores.sum(axis=1) @ np.linalg.lstsq(scores @ scores.T, scores.sum(axis=1))[0]
-    is_significant = statistic / design_effect > chdtri(TREND_COUNT, significance)
-    return findings.Drift() if is_significant else None
+    critical_value = chdtri(len(rows), 2 * ndtr(-THRESHOLDS.drift_z))
+    return bool(statistic / sample.compute_design_effect() > critical_value)
 
 
 def _centre_by_action(sample: EncodedBlock, rows: Floats, counts: Floats) -> Floats:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from balancing.data.columns import match_columns
-from balancing.data.labels import normalize_whitespace
+from balancing.data.labels import normalise_whitespace
 from balancing.errors import InputError
 from balancing.io.numbers import DECIMAL_NUMBER
 
@@ -39,7 +39,7 @@ def select_header[T](
 
 def build_column_names(cells: Iterable[str]) -> list[str]:
     """Normalise whitespace, including line breaks, and name empty cells as pandas does."""
-    return [normalize_whitespace(cell) or f"Unnamed: {i}" for i, cell in enumerate(cells)]
+    return [normalise_whitespace(cell) or f"Unnamed: {i}" for i, cell in enumerate(cells)]
 
 
 def has_number(cells: Iterable[str]) -> bool:

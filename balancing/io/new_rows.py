@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from balancing.data.columns import find_column, find_columns
-from balancing.data.labels import find_label_indices, normalize_whitespace
+from balancing.data.labels import find_label_indices, normalise_whitespace
 from balancing.data.locator import RowLocator
 from balancing.data.validators import validate_finite, validate_mask
 from balancing.io.discovery import find_files
@@ -91,7 +91,7 @@ def _parse_levels(column: RawColumn, levels: list[Hashable]) -> pd.Series:
         for t, i in zip(texts, find_label_indices(texts, others), strict=True)
         if i >= 0
     }
-    known |= {normalize_whitespace(level): level for level in levels if isinstance(level, str)}
+    known |= {normalise_whitespace(level): level for level in levels if isinstance(level, str)}
     values = pd.Series([known.get(text, text or None) for text in texts], dtype=object)
     return pd.Series(values.to_numpy()[codes], dtype=object)
 

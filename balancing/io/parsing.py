@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from balancing._arrays import Floats, Integers
 from balancing.data.labels import (
     merge_integer_spellings,
-    normalize_whitespace,
+    normalise_whitespace,
     parse_label,
     sort_labels,
 )
@@ -35,7 +35,7 @@ DATE_PATTERN = (
     r"^(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d"
     rf"|\d\d?[ -]{MONTH}[ -]\d{{4}}|{MONTH} \d\d?, \d{{4}})(?:$|[T ]\d)"
 )
-# Printable ASCII with single spaces, which `normalize_whitespace` does not change.
+# Printable ASCII with single spaces, which `normalise_whitespace` does not change.
 NORMALIZED_PATTERN = "^[!-~]+(?: [!-~]+)*$"
 
 
@@ -99,7 +99,7 @@ class RawColumn:
         texts = encoded.dictionary
         if (is_irregular := ~match_regex(texts, NORMALIZED_PATTERN)).any():
             irregular = texts.filter(is_irregular).to_pylist()
-            normalized = [normalize_whitespace(text.strip("\0")) for text in irregular]
+            normalized = [normalise_whitespace(text.strip("\0")) for text in irregular]
             texts = pc.replace_with_mask(texts, is_irregular, pa.array(normalized, texts.type))
         return encoded.indices.to_numpy(), texts
 

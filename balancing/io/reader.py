@@ -9,7 +9,7 @@ from itertools import accumulate, pairwise
 
 import pyarrow as pa
 
-from balancing.data.columns import canonicalize_name
+from balancing.data.columns import canonicalise_name
 from balancing.errors import InputError
 from balancing.io.numbers import NumberFormat
 from balancing.io.parsing import RawColumn, is_text
@@ -86,8 +86,8 @@ class TableReader(ABC):
     @cached_property
     def names(self) -> list[str]:
         """The stored columns, followed by the partition keys."""
-        stored = set(map(canonicalize_name, self.stored_names))
-        keys = [key for key in self.file.partition_values if canonicalize_name(key) not in stored]
+        stored = set(map(canonicalise_name, self.stored_names))
+        keys = [key for key in self.file.partition_values if canonicalise_name(key) not in stored]
         return [*self.stored_names, *keys]
 
     @property
@@ -115,10 +115,10 @@ def resolve_names(names: Sequence[str], file_names: Sequence[str], file: SourceF
     """Return the only one of `file_names` that matches each of `names`, or raise `InputError`."""
     candidates: dict[str, list[str]] = {}
     for name in file_names:
-        candidates.setdefault(canonicalize_name(name), []).append(name)
+        candidates.setdefault(canonicalise_name(name), []).append(name)
     spellings = []
     for name in names:
-        matches = candidates.get(canonicalize_name(name), [])
+        matches = candidates.get(canonicalise_name(name), [])
         matches = [match for match in matches if match == name] or matches
         if not matches:
             raise InputError(

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from balancing.data.blocks import BlockCollection
-from balancing.data.columns import canonicalize_name
+from balancing.data.columns import canonicalise_name
 from balancing.data.labels import infer_labels
 from balancing.data.locator import MAX_PARTITION_ROWS, RowLocator
 from balancing.data.log_block import LogBlock, validate_block
@@ -64,8 +64,8 @@ class Dataset:
             reader = open_reader(file, options)
             if reader.is_empty:
                 continue
-            known = set(map(canonicalize_name, self.names))
-            self.names += [name for name in reader.names if canonicalize_name(name) not in known]
+            known = set(map(canonicalise_name, self.names))
+            self.names += [name for name in reader.names if canonicalise_name(name) not in known]
             self.index_names.update(reader.index_names)
             is_kept = keep_rows or isinstance(reader, ParquetReader)
             self._parts.append(_Part(file, reader.names, reader if is_kept else None))

@@ -9,10 +9,10 @@ import pandas as pd
 
 from balancing._arrays import Floats, Integers
 from balancing._validation import validate_number
-from balancing.data.evaluation import prepare_evaluation_data
 from balancing.data.log import Log
 from balancing.data.policy import resolve_policy
 from balancing.data.prediction_trace import compare_training_rows, trace_predictions
+from balancing.data.units import rank_units
 from balancing.errors import InputError, add_error_context
 
 # Folds that all select the better of two equal actions agree, yet double the rate of false gains.
@@ -27,25 +27,23 @@ class CrossFittedPolicy(NamedTuple):
 
 
 def assign_folds(log: Log, fold_count: int, random_state: int) -> Integers:
-    """Return each row's fold. A cluster, or a set of duplicated rows, is in one fold."""
+    """Return each row's fold. All rows of an independent unit are in one fold."""
     validate_number("folds", fold_count, minimum=2, integer=True)
     validate_number("random_state", random_state, minimum=0, integer=True)
-    clusters, counts = log.clusters, log.block.columns.get("counts")
-    if clusters is None and counts is not None and counts.max() > 1:
+    counts = log.block.columns.get("counts")
+    if log.clusters is None and counts is not None and counts.max() > 1:
         raise InputError(
             "evaluate_learner needs clusters in a log with counts, because a fold of aggregated "
             "rows removes entire combinations of a context and an action from training. Pass "
             "clusters, such as the day, or use learn(), which splits the decisions."
         )
-    if clusters is None:
-        clusters = prepare_evaluation_data(log, log.actions).blocks.block.clusters
-    units = np.arange(log.row_count) if clusters is None else pd.factorize(clusters)[0]
+    units = rank_units(log, random_state)
     if (unit_count := units.max() + 1) < fold_count:
         raise InputError(
             f"folds is {fold_count}, but the log has {unit_count} independent rows or clusters. "
             "Use fewer folds."
         )
-    return np.random.default_rng(random_state).permutation(unit_count)[units] % fold_count
+    return units % fold_count
 
 
 def cross_fit_policy(

@@ -9,7 +9,8 @@ import pandas as pd
 from balancing._arrays import Floats
 from balancing._validation import validate_number
 from balancing.data.blocks import BlockCollection
-from balancing.data.log import BlockLog, Log
+from balancing.data.log import Log
+from balancing.data.units import assign_units, rank_units
 from balancing.errors import InputError
 
 MIN_AGGREGATED_ROWS = 100  # effective rows, if they cannot be split by decisions
@@ -35,11 +36,12 @@ class LogSplit(NamedTuple):
 
 
 def split_log(log: Log, fraction: float, random_state: int) -> LogSplit:
-    """Hold out `fraction` of the clusters, or else of the decisions, of a log in memory."""
+    """Hold out `fraction` of the units, or of the decisions of aggregated rows,."""
     validate_number("holdout", fraction, minimum=0, maximum=1, exclusive=True)
+    log = assign_units(log)
     counts, variances = log.block.columns.get("counts"), log.block.reward_variances
     if counts is not None and variances is not None and log.clusters is None and counts.max() > 1:
-        means = log.block.columns["rewards"].reshape(len(counts), -1)[:, 0]  # without costs
+        means = log.block.rewards
         is_binary = np.isclose(variances, means * (1 - means), rtol=1e-6, atol=0)
         if (is_binary | (variances == 0)).all():
             return _split_decisions(log, means, variances > 0, fraction, random_state)
@@ -88,16 +90,9 @@ def _split_decisions(
 def _replace_columns(log: Log, **columns: Any) -> Log:
     """Return a copy of a log of one metric, with other validated values in `columns`."""
     block = replace(log.block, columns={**log.block.columns, **columns})
-    copy = BlockLog(
-        BlockCollection(block),
-        block.columns,
-        encoding=log.encoding,
-        action_features=log.action_features,
-        metric_names=[log.metric.name],
-    )
-    copy.metric, copy.positions = log.metric, log.positions
-    copy.declared_action_count = log.declared_action_count
-    return copy
+    changed = log.replace_blocks(BlockCollection(block), columns)
+    changed.metric_names = [log.metric.name]
+    return changed
 
 
 def _build_size_error(fraction: float, size: str) -> InputError:
@@ -108,14 +103,14 @@ def _build_size_error(fraction: float, size: str) -> InputError:
 
 
 def select_holdout_rows(log: Log, fraction: float, random_state: int) -> np.ndarray:
-    """Select entire clusters at random, including at least one row of every action.
+    """Select entire units at random, including at least one row of every action.
 
     Parameters
     ----------
     log : Log
-        A log in memory. Without clusters, each row is its own cluster.
+        A log in memory.
     fraction : float
-        The fraction of the clusters to hold out, in (0, 1).
+        The fraction of the independent units to hold out, in (0, 1).
     random_state : int
 
     Returns
@@ -128,11 +123,9 @@ def select_holdout_rows(log: Log, fraction: float, random_state: int) -> np.ndar
     InputError
         If no training row would remain.
     """
-    clusters = np.arange(log.row_count) if log.clusters is None else pd.factorize(log.clusters)[0]
-    ranks = np.random.default_rng(random_state).permutation(clusters.max() + 1)
-    is_held_out = ranks < fraction * len(ranks)
-    first_row_by_action = pd.Series(ranks[clusters]).groupby(log.block.codes).idxmin()
-    is_held_out[clusters[first_row_by_action]] = True
+    ranks = rank_units(log, random_state)
+    is_held_out = np.arange(ranks.max() + 1) < fraction * (ranks.max() + 1)
+    is_held_out[pd.Series(ranks).groupby(log.block.codes).min()] = True
     if is_held_out.all():
         raise _build_size_error(fraction, f"{log.row_count:,} rows")
-    return is_held_out[clusters]
+    return is_held_out[ranks]

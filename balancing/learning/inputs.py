@@ -10,6 +10,7 @@ from balancing.data.actions import ActionSpace
 from balancing.data.alignment import find_action_columns, find_column_actions
 from balancing.data.locator import RowLocator
 from balancing.data.log import Log
+from balancing.data.units import assign_units
 from balancing.data.validators import to_frame, validate_index, validate_length, validate_mask
 from balancing.errors import InputError, format_names
 from balancing.learning.objective import TrainingData
@@ -22,9 +23,11 @@ def build_training_data(
     """Encode `log`. An aggregated row becomes two, which have its reward's mean and variance."""
     propensities = resolve_propensities(log, random_state)
     statistics, block = log.reward_statistics, log.block
+    offsets = block.reward_offsets
+    mean = statistics.mean + np.average(offsets, weights=block.row_weights)
 
     def compute_losses(rewards: Floats) -> Floats:
-        losses = (statistics.mean * centre_losses - rewards) / statistics.standard_deviation
+        losses = (mean * centre_losses - rewards) / statistics.standard_deviation
         # Rounding to float32 removes the rounding error that a shift of the rewards introduces.
         return log.metric.sign * losses.astype(np.float32).astype(float)
 
@@ -37,13 +40,18 @@ def build_training_data(
         None if log.available is None else np.ascontiguousarray(log.available.T),
         block.columns.get("sample_weight"),
         block.columns.get("counts"),
+        assign_units(log).clusters,
     )
     if (support := block.reward_support) is not None:
         low, high = support.T
-        shares = (log.rewards - low) / np.where(high > low, high - low, 1.0)
+        shares = (block.rewards - low) / np.where(high > low, high - low, 1.0)
         counts = np.column_stack([1 - shares, shares]) * block.columns["counts"][:, None]
         data = data.select_rows(np.arange(len(block)).repeat(2))
-        data = replace(data, losses=compute_losses(support.ravel()), counts=counts.ravel().round(6))
+        data = replace(
+            data,
+            losses=compute_losses((support + offsets[:, None]).ravel()),
+            counts=counts.ravel().round(6),
+        )
     return data.drop_empty_rows()
 
 

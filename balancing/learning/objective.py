@@ -51,6 +51,8 @@ class TrainingData:
     sample_weights : ndarray of shape (n,), optional
     counts : ndarray of shape (n,), optional
         The number of identical decisions that each row represents.
+    clusters : ndarray of shape (n,), optional
+        The independent unit of each row, unless that is the row itself.
     """
 
     features: Matrix
@@ -60,6 +62,7 @@ class TrainingData:
     available: np.ndarray | None = None
     sample_weights: Floats | None = None
     counts: Floats | None = None
+    clusters: Integers | None = None
 
     @property
     def row_count(self) -> int:
@@ -95,6 +98,7 @@ class TrainingData:
             None if self.available is None else self.available.take(indices, axis=1),
             take_rows(self.sample_weights, indices),
             take_rows(self.counts, indices),
+            take_rows(self.clusters, indices),
         )
 
     def compute_log_ratios(self, parameters: Floats) -> tuple[Floats, Floats]:

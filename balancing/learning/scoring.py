@@ -5,17 +5,17 @@ from sklearn.linear_model import Ridge
 
 from balancing._arrays import Floats, Matrix
 from balancing.data.log import Log
+from balancing.data.units import rank_units
 from balancing.nuisance.fitting import estimate_propensities
 
 MIN_BASELINE_ROWS = 20
 
 
 def resolve_propensities(log: Log, random_state: int) -> Floats:
-    """Return the logged propensities, those of the loggers' mixture, or else estimates."""
+    """Return the logged propensities, or estimates if there are none that cover the log."""
     if log.propensities is not None and not log.has_column("loggers"):
         return log.propensities
-    source = "logged" if log.has_propensities else "estimated"
-    return estimate_propensities(log, source, 1, random_state)
+    return estimate_propensities(log, "auto", 1, random_state)
 
 
 def fit_baseline(features: Matrix, values: Floats, weights: Floats) -> Ridge:
@@ -32,9 +32,9 @@ def estimate_value(log: Log, probabilities: Floats) -> float:
     rewards, weights = log.rewards, log.block.row_weights
     features = log.encoding.encode(log.contexts, True, log.block.locator)
     baseline = np.full(len(rewards), np.average(rewards, weights=weights))
-    rows = np.random.default_rng(0).permutation(np.flatnonzero(weights))
-    if features.shape[1] and len(rows) >= MIN_BASELINE_ROWS:
-        for training, test in ((rows[::2], rows[1::2]), (rows[1::2], rows[::2])):
+    halves = [(rank_units(log, 0) % 2 == half) & (weights > 0) for half in (0, 1)]
+    if features.shape[1] and 2 * min(map(np.count_nonzero, halves)) >= MIN_BASELINE_ROWS:
+        for training, test in (halves, halves[::-1]):
             model = fit_baseline(features[training], rewards[training], weights[training])
             baseline[test] = model.predict(features[test])
     ratios = probabilities / resolve_propensities(log, 0)

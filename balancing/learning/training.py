@@ -8,6 +8,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 from balancing._arrays import Floats
+from balancing.data.units import rank_clusters
 from balancing.learning.objective import MAX_EXPONENT, Objective, TrainingData
 
 WARM_START_L2 = 0.05  # multiplied by the feature count, and divided by the effective sample size
@@ -70,6 +71,12 @@ def _split_validation(
     data: TrainingData, fraction: float, rng: np.random.Generator
 ) -> tuple[TrainingData, TrainingData]:
     """Return the training and the validation decisions. An aggregated row can be in both."""
+    if data.clusters is not None:
+        ranks = rank_clusters(data.clusters, rng)
+        masks = ranks >= (count := int(fraction * (ranks.max() + 1))), ranks < count
+        return data.select_rows(np.flatnonzero(masks[0])), data.select_rows(
+            np.flatnonzero(masks[1])
+        )
     if data.counts is None:
         permutation, count = rng.permutation(data.row_count), int(fraction * data.row_count)
         return data.select_rows(permutation[count:]), data.select_rows(permutation[:count])

@@ -3,16 +3,13 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+
 from balancing._arrays import Floats, Integers
 from balancing.data.blocks import BlockCollection
 from balancing.data.encoded_block import EncodedBlock
 
 MIN_RELATIVE_PROPENSITY = 0.01  # times the action's share: the floor of a user's classifier
-
-
-def select_eligible_rows(block: EncodedBlock, action: int) -> Any:
-    """Return an index of the rows on which `action` is available."""
-    return slice(None) if block.available is None else block.available[:, action]
 
 
 class RewardModel(Protocol):
@@ -47,6 +44,7 @@ class NuisanceSpec(NamedTuple):
     folds: int = 3
     random_state: int = 0
     policy_as_feature: bool = False  # whether a user's reward model gets π after encoded features
+    group: int | None = None  # the action whose rows are the population, if it is not the log
 
 
 class Predictions(NamedTuple):
@@ -54,6 +52,18 @@ class Predictions(NamedTuple):
 
     rewards: Floats | None  # a column for each of `EncodedBlock.full_policy`
     propensities: Floats | None  # (n,)
+    # With `NuisanceSpec.group`: E[h | context], the expectation of the row's population weight.
+    memberships: Floats | None = None
+
+    def apply_memberships(self, values: Floats) -> Floats:
+        """Turn each row's probabilities under a policy into densities of the target."""
+        return values if self.memberships is None else (values.T * self.memberships).T
+
+    def compute_ratios(self, block: EncodedBlock, min_propensity: float = 1e-100) -> Floats:
+        """Return the importance ratios: the target's density over the logging policy's."""
+        assert self.propensities is not None
+        densities = self.apply_memberships(block.select_logged(block.policy))
+        return densities / np.maximum(self.propensities, min_propensity)
 
 
 class ModelLoss(NamedTuple):
@@ -81,3 +91,6 @@ class NuisancePredictions:
     learned_moments: LearnedMoments | None
     propensity_sample: PropensitySample | None
     losses: list[ModelLoss]
+    # Whether the memberships are estimated although the propensities are known. A row has only its
+    # own action's propensity, which with a third action does not give the group's.
+    has_separate_memberships: bool = False

@@ -9,11 +9,11 @@ import numpy as np
 from balancing._arrays import Floats
 from balancing._validation import validate_number
 from balancing.data.encoded_block import EncodedBlock
-from balancing.data.evaluation import EvaluationData, prepare_evaluation_data
+from balancing.data.evaluation import EvaluationData, prepare_logged_actions
 from balancing.data.locator import RowLocator
 from balancing.data.log import Log
 from balancing.errors import InputError, format_names
-from balancing.nuisance import loggers, precomputed
+from balancing.nuisance import precomputed
 from balancing.nuisance.base import (
     ModelLoss,
     NuisancePredictions,
@@ -26,10 +26,11 @@ from balancing.progress import report_stage
 
 if TYPE_CHECKING:
     from balancing.nuisance.default.models import DefaultModels
-    from balancing.nuisance.shared.models import SharedModels
+    from balancing.nuisance.pooled.models import PooledModels
 
 CONTEXT_MODELS = "context models"  # the key in `model_cache` of those that ignore the policy
 MIN_ESTABLISHED_RATIO = 0.97
+MIN_MEMBERSHIP = 1e-6  # keeps every base weight positive
 MODEL_NAMES = {
     "reward_model": ("auto",),
     "propensity_model": ("auto", "logged", "estimated", "rough"),
@@ -71,39 +72,64 @@ def validate_nuisance_spec(log: Log, spec: NuisanceSpec) -> None:
 @report_stage("fitting models")
 def fit_nuisance_models(data: EvaluationData, spec: NuisanceSpec) -> NuisancePredictions:
     """Fit the models that `spec` names on `data.sample`, and predict every block."""
-    if is_model_name(spec.propensity_model, "auto"):
-        source = "logged" if data.log.has_propensities else "estimated"
-        spec = spec._replace(propensity_model=source)
+    spec = _resolve_propensity_source(data, spec)
     models = _fit_reward_model(data, spec), _fit_propensity_model(data, spec)
-    blocks = data.blocks.map(partial(_predict_block, *models))
-    sample = blocks.block if data.is_sample_complete else _predict_block(*models, data.sample)
     is_known = is_model_name(spec.propensity_model, "logged") or is_array(spec.propensity_model)
+    group_model = None if is_known or spec.group is None else models[1]
+    if is_separate := is_known and spec.group is not None and len(data.action_space) > 2:
+        group_spec = spec._replace(reward_model=None, propensity_model="estimated")
+        group_model = _fit_propensity_model(data, group_spec)
+    predict = partial(_predict_block, *models, spec.group, group_model)
+    blocks = data.blocks.map(predict)
+    sample = blocks.block if data.is_sample_complete else predict(data.sample)
     losses, learned_moments, propensity_sample = _compute_losses(data, sample), None, None
     if is_model_name(spec.reward_model, "auto"):
         stack = _get_default_models(data, spec).reward_model
         losses, learned_moments = [*losses, *stack.losses], stack.learned_moments
-    if not _is_overlap_established(data):
+    if spec.group is not None or not _is_overlap_established(data.sample):
         propensity_sample = _get_default_models(data, spec).propensity_sample
-    return NuisancePredictions(blocks, sample, is_known, learned_moments, propensity_sample, losses)
+    return NuisancePredictions(
+        blocks, sample, is_known, learned_moments, propensity_sample, losses, is_separate
+    )
 
 
-def _is_overlap_established(data: EvaluationData) -> bool:
+def _resolve_propensity_source(data: EvaluationData, spec: NuisanceSpec) -> NuisanceSpec:
+    if not is_model_name(spec.propensity_model, "auto", "logged"):
+        return spec
+    source = "estimated" if data.sample.propensities is None else "logged"
+    return spec._replace(propensity_model=source)
+
+
+def _is_overlap_established(sample: EncodedBlock) -> bool:
     """Whether logged propensities exclude a notable shortfall of π/p, without a model."""
-    sample, propensities = data.sample, loggers.predict_logged_propensities(data)
-    if propensities is None:
+    if sample.propensities is None:
         return False
-    ratios = sample.select_logged(sample.policy) / np.maximum(propensities, 1e-100)
+    ratios = Predictions(None, sample.propensities).compute_ratios(sample)
     standard_error = ratios.std() * np.sqrt(sample.compute_design_effect() / len(sample))
     return bool(ratios.mean() - 2 * standard_error > MIN_ESTABLISHED_RATIO)
 
 
 def _predict_block(
-    reward_model: RewardModel | None, propensity_model: PropensityModel | None, block: EncodedBlock
+    reward_model: RewardModel | None,
+    propensity_model: PropensityModel | None,
+    group: int | None,
+    group_model: PropensityModel | None,
+    block: EncodedBlock,
 ) -> Predictions:
-    return Predictions(
-        None if reward_model is None else reward_model.predict_rewards(block),
-        None if propensity_model is None else propensity_model.predict_propensities(block),
-    )
+    rewards = None if reward_model is None else reward_model.predict_rewards(block)
+    if propensity_model is None:
+        return Predictions(rewards, None)
+    propensities = propensity_model.predict_propensities(block)
+    if group is None:
+        return Predictions(rewards, propensities)
+    if group_model is None:  # the log has two actions
+        memberships = np.where(block.actions == group, propensities, 1 - propensities)
+    else:
+        actions = np.full_like(block.actions, group)
+        memberships = group_model.predict_propensities(replace(block, actions=actions))
+    if block.available is not None:
+        memberships = memberships * block.available[:, group]
+    return Predictions(rewards, propensities, np.maximum(memberships, MIN_MEMBERSHIP))
 
 
 def _compute_losses(data: EvaluationData, predictions: Predictions) -> list[ModelLoss]:
@@ -136,7 +162,7 @@ def _fit_reward_model(data: EvaluationData, spec: NuisanceSpec) -> RewardModel |
 def _fit_propensity_model(data: EvaluationData, spec: NuisanceSpec) -> PropensityModel | None:
     model = spec.propensity_model
     if is_model_name(model, "logged"):
-        return loggers.get_logged_propensity_model(data)
+        return precomputed.LoggedPropensities()
     if is_model_name(model, "rough"):
         return precomputed.fit_marginal_propensities(data)
     if is_model_name(model, "estimated"):
@@ -148,27 +174,27 @@ def _fit_propensity_model(data: EvaluationData, spec: NuisanceSpec) -> Propensit
     return None if model is None else precomputed.wrap_propensity_array(data.log, model)
 
 
-def share_context_models(source: EvaluationData, data: EvaluationData) -> None:
+def reuse_context_models(source: EvaluationData, data: EvaluationData) -> None:
     """Let `data` reuse the models of `source`, the same log and options with another policy."""
     data.model_cache[CONTEXT_MODELS] = source.model_cache.setdefault(CONTEXT_MODELS, {})
 
 
-def _get_default_models(data: EvaluationData, spec: NuisanceSpec) -> DefaultModels | SharedModels:
+def _get_default_models(data: EvaluationData, spec: NuisanceSpec) -> DefaultModels | PooledModels:
     """Return the default models, which estimators with the same settings share."""
     # Deferred, because they import scikit-learn.
     from balancing.nuisance.default.models import ContextModels, DefaultModels
-    from balancing.nuisance.shared.models import SharedModels
+    from balancing.nuisance.pooled.models import PooledModels
 
-    if data.shared_actions is not None:
-        key = "shared", spec.random_state
-        return data.model_cache.setdefault(key, SharedModels(data, spec.random_state))
+    if data.pooled_actions is not None:
+        key = "pooled", spec.random_state
+        return data.model_cache.setdefault(key, PooledModels(data, spec.random_state))
     uses_rewards = is_model_name(spec.reward_model, "auto")
     settings = uses_rewards, is_model_name(spec.propensity_model, "estimated"), spec.random_state
     if settings not in data.model_cache:
-        shared = data.model_cache.setdefault(CONTEXT_MODELS, {})
-        if settings not in shared:
-            shared[settings] = ContextModels(_standardise_sample(data), *settings)
-        data.model_cache[settings] = DefaultModels(_standardise_sample(data), shared[settings])
+        cached = data.model_cache.setdefault(CONTEXT_MODELS, {})
+        if settings not in cached:
+            cached[settings] = ContextModels(_standardise_sample(data), *settings)
+        data.model_cache[settings] = DefaultModels(_standardise_sample(data), cached[settings])
     return data.model_cache[settings]
 
 
@@ -184,8 +210,7 @@ def estimate_propensities(
     log: Log, model: Any = "estimated", folds: int = 3, random_state: int = 0
 ) -> Floats:
     """Return the estimated propensity of each row's logged action, for a log in memory."""
-    mask = log.available  # unlike "uniform", it omits the actions that were never logged
-    data = prepare_evaluation_data(log, "uniform" if mask is None else mask / mask.sum(1)[:, None])
-    fitted = _fit_propensity_model(data, NuisanceSpec(None, model, folds, random_state))
+    data, spec = prepare_logged_actions(log), NuisanceSpec(None, model, folds, random_state)
+    fitted = _fit_propensity_model(data, _resolve_propensity_source(data, spec))
     assert fitted is not None
     return fitted.predict_propensities(data.blocks.block)

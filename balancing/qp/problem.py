@@ -1,6 +1,6 @@
 """One group's optimisation problem: its moment matrix, target and penalty."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -11,7 +11,7 @@ from scipy.special import xlogy
 
 from balancing._arrays import Floats, Matrix, find_non_finite, to_float_array
 from balancing._validation import validate_number
-from balancing.errors import InputError
+from balancing.errors import InputError, format_names
 from balancing.qp.canonical import CanonicalForm
 from balancing.qp.constraints import Constraint, apply_constraints, validate_constraints
 from balancing.qp.moment_block import MomentBlock
@@ -29,13 +29,13 @@ class Problem:
     Parameters
     ----------
     moments : array-like or sparse array of shape (row_count, moment_count)
-        A, with one row per weight.
+        A, with one row per weight. The columns of a DataFrame are the default `names`.
     target : array-like of shape (moment_count,)
-        b.
+        b. A Series or a mapping is aligned with the moments by name.
     lam : float
         λ. It may be 0 only with a `NormBall` or `MinEffectiveSize`.
     penalty : array-like of shape (row_count,), optional
-        d, which must be positive. By default, all ones.
+        d, which must be positive. By default, all ones. A Series is aligned with a DataFrame's rows.
     constraints : sequence of Constraint, default=()
     names : sequence of str, optional
         The moments' names, by which constraints can select them.
@@ -69,14 +69,22 @@ class Problem:
                 "and a column for each moment."
             )
         row_count, moment_count = moments.shape
-        target = _validate_vector(self.target, "target", moment_count, "column")
-        penalty = None if self.penalty is None else _validate_penalty(self.penalty, row_count)
-        min_penalty = 1.0 if penalty is None else float(penalty.min())
+        labels = _get_labels(self.moments, "columns")
         names = None if self.names is None else tuple(self.names)
+        labels = names if labels is None else labels
+        if names is None and labels is not None:
+            names = tuple(map(str, labels))
         if names is not None and len(names) != moment_count:
             raise InputError(
                 f"names has {len(names)} entries. Pass one for each of {moment_count} moments."
             )
+        target = _align_by_label(self.target, labels, "target", "column")
+        target = _validate_vector(target, "target", moment_count, "column")
+        penalty = _align_by_label(
+            self.penalty, _get_labels(self.moments, "index"), "penalty", "row"
+        )
+        penalty = None if penalty is None else _validate_penalty(penalty, row_count)
+        min_penalty = 1.0 if penalty is None else float(penalty.min())
         offset, scales = compute_offset_and_scale(moments)
         constraints, lam = validate_constraints(self.constraints), validate_lam(self.lam)
         form = CanonicalForm(
@@ -161,6 +169,31 @@ def validate_lam(lam: Any) -> float:
     array = to_float_array(lam, "lam")
     validate_number("lam", lam if lam is None or array.ndim else float(array), minimum=0)
     return float(array)
+
+
+def _get_labels(values: Any, axis: str) -> Any:
+    """Return a table's labels on `axis`, unless they are the positions that pandas supplies."""
+    labels = getattr(values, axis, None)
+    is_positional = type(labels).__name__ == "RangeIndex" and labels[:1].tolist() == [0]  # type: ignore[index]
+    return None if is_positional or callable(labels) else labels
+
+
+def _align_by_label(values: Any, labels: Any, name: str, axis: str) -> Any:
+    """Put a Series or a mapping in the order of `labels`. Other values pair by position."""
+    keys = values.keys() if isinstance(values, Mapping) else _get_labels(values, "index")
+    if keys is None or (labels is None and not isinstance(values, Mapping)):
+        return values
+    keys, labels = list(keys), [] if labels is None else list(labels)
+    if keys != labels and (len(set(keys)) != len(labels) or set(keys) != set(labels)):
+        raise InputError(
+            f"{name} has the labels {format_names(keys)}, but the {axis}s of moments are "
+            f"{format_names(labels) or 'unnamed'}. Use the same labels, or pass an array to pair "
+            "them by position."
+        )
+    by_label = dict(values.items())
+    return (
+        [by_label[k] for k in labels] if keys != labels or isinstance(values, Mapping) else values
+    )
 
 
 def _validate_finite(values: Any, name: str) -> Matrix:

@@ -7,9 +7,9 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from balancing.inference.estimate import Estimate
 from balancing.inference.sensitivity import Sensitivity
 from balancing.report.tables import ContrastTable
-from balancing.result import Difference
 
 MAX_CONTEXT_BARS = 5
 
@@ -44,12 +44,12 @@ def compute_interval_bars(table: ContrastTable) -> list[IntervalBar | None]:
     ]
 
 
-def _list_finite_points(difference: Difference | None) -> list[float]:
+def _list_finite_points(difference: Estimate | None) -> list[float]:
     points = (difference.value, *difference.interval) if difference else ()
     return [point for point in points if math.isfinite(point)]
 
 
-def _scale_interval(difference: Difference, minimum: float, maximum: float) -> IntervalBar:
+def _scale_interval(difference: Estimate, minimum: float, maximum: float) -> IntervalBar:
     def scale_point(point: float) -> float:
         point = min(max(difference.value if math.isnan(point) else point, minimum), maximum)
         return round(100 * (point - minimum) / (maximum - minimum), 2) if maximum > minimum else 50

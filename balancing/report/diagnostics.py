@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from balancing.errors import format_names
+from balancing.inference.balance import STAGES
 from balancing.report.text import (
     DisplayTable,
     format_at_result_precision,
@@ -86,6 +87,21 @@ def build_action_table(diagnostics: pd.DataFrame) -> DisplayTable:
         for action, row in displayed.to_dict("index").items()
     ]
     return DisplayTable(["action", *(DIAGNOSTIC_COLUMNS[column][0] for column in displayed)], rows)
+
+
+def build_balance_table(balance: pd.DataFrame) -> DisplayTable:
+    """Format the balance of an effect, for the contexts that differed most before weighting."""
+    names = {"treated_mean_": "treated", "control_mean_": "control", "": "difference"}
+    names["variance_ratio_"] = "variance ratio"
+    headers = {
+        f"{key}{stage}": f"{name} {stage}" for stage in STAGES for key, name in names.items()
+    }
+    displayed = balance.loc[balance["before"].abs().nlargest(MAX_DISPLAYED_ACTIONS).index.unique()]
+    rows = [
+        [str(name), *(f"{value:,.{0 if abs(value) >= 1000 else 2}f}" for value in values)]
+        for name, *values in displayed[list(headers)].itertuples()
+    ]
+    return DisplayTable(["context", *headers.values()], rows)
 
 
 def format_diagnostics(result: Result) -> str:

@@ -13,7 +13,7 @@ from typing import Any
 import pandas as pd
 
 from balancing import __version__
-from balancing.decision.evidence import SingleActionComparison, compute_robustness
+from balancing.decision.contrast import SingleActionComparison, compute_robustness
 from balancing.decision.ranking import Decision
 from balancing.errors import require_extra
 from balancing.report import bars, diagnostics, plots, sentences, tables, text
@@ -36,7 +36,7 @@ SVG_RC_PARAMS: dict[Any, Any] = {
 
 @dataclass(frozen=True, eq=False)
 class PageContent:
-    """A decision, and the further evaluations of its leader on the primary metric."""
+    """A decision, and the further evaluations of its top candidate on the primary metric."""
 
     decision: Decision
     comparison_table: pd.DataFrame | None = None  # in the format of `compare`
@@ -66,8 +66,7 @@ def _render_images(content: PageContent) -> dict[str, str]:
         action_count = min(len(result.log.labels), plots.MAX_CATEGORIES)
         images["balance"] = _render_data_uri(plots.balance, result, context_count)
         images["sizes"] = _render_data_uri(plots.effective_sizes, result, action_count)
-        if result.effect is None:  # an effect's weights are signed
-            images["weights"] = _render_data_uri(plots.weights, result)
+        images["weights"] = _render_data_uri(plots.weights, result)
     if content.path_table is not None:
         images["path"] = _render_data_uri(plots.path, content.path_table)
     return images
@@ -117,7 +116,7 @@ def render_page(content: PageContent) -> str:
         decision=decision,
         result=result,
         log=result.log,
-        sensitivity=compute_robustness(decision.leader.primary),
+        sensitivity=compute_robustness(decision.top_candidate.primary),
         images=_render_images(content),
         max_categories=plots.MAX_CATEGORIES,
         action_table=diagnostics.build_action_table(actions),

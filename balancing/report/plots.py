@@ -8,7 +8,6 @@ import pandas as pd
 
 from balancing.errors import require_extra
 from balancing.qp.certificate import Certificate
-from balancing.report.budget import budget_curve as budget_curve
 from balancing.report.text import escape_control_characters
 from balancing.result import Result
 
@@ -119,7 +118,7 @@ def balance(result: Result, ax: Axes | None = None) -> Axes:
     -------
     matplotlib.axes.Axes
     """
-    table = result.balance
+    table = result.balance[["before", "after"]].abs()
     table = table.iloc[np.argsort(-table.max(axis=1).to_numpy(), kind="stable")[:MAX_CATEGORIES]]
     ax = _prepare_axes(ax, len(table))
     y_positions = _set_category_axis(
@@ -243,4 +242,27 @@ def convergence(
     ax.set(xlabel="iterate", ylabel="certified distance")
     if label:
         ax.legend(frameon=False, fontsize=9)
+    return ax
+
+
+def budget_curve(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
+    """Plot the gain and its interval by budget. Unsupported estimates are marked by a cross.
+
+    Parameters
+    ----------
+    table : DataFrame
+        The output of `compute_budget_curve`.
+    ax : matplotlib Axes, optional
+
+    Returns
+    -------
+    Axes
+    """
+    table = table.sort_values("budget")
+    ax = table.plot("budget", "gain", ax=_prepare_axes(ax), legend=False)
+    colour, unsupported = ax.lines[-1].get_color(), table[~table["supported"]]
+    ax.fill_between(table["budget"], table["low"], table["high"], color=colour, alpha=0.2, lw=0)
+    ax.plot(unsupported["budget"], unsupported["gain"], "x", color=colour)
+    ax.axhline(0, color="grey", lw=0.8)
+    ax.set(xlabel="budget per decision", ylabel="gain per decision")
     return ax

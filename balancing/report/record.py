@@ -7,8 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from balancing.decision.contrast import Contrast, Verdict
-from balancing.decision.evidence import compare_segments, compute_robustness
+from balancing.decision.contrast import Contrast, Verdict, compare_segments, compute_robustness
 from balancing.decision.ranking import Decision, decide_results
 from balancing.report.sentences import describe_verdict, format_headline
 from balancing.result import Result
@@ -61,8 +60,8 @@ def _build_contrast_record(contrast: Contrast) -> dict[str, Any]:
 
 def build_decision_record(decision: Decision) -> dict[str, Any]:
     """Return the verdicts. "segments" and "robustness" describe the first candidate."""
-    leader = decision.leader
-    sensitivity = None if decision.result.log.lazy else compute_robustness(leader.primary)
+    top_candidate = decision.top_candidate
+    sensitivity = None if decision.result.log.lazy else compute_robustness(top_candidate.primary)
     return {
         "verdict": decision.verdict,
         "headline": format_headline(decision),
@@ -80,7 +79,7 @@ def build_decision_record(decision: Decision) -> dict[str, Any]:
         "segments": [
             {"segment": label, "metric": contrast.metric.name, "verdict": Verdict.UNSUPPORTED}
             | (_build_contrast_record(segment) if segment else {})
-            for contrast in leader.contrasts
+            for contrast in top_candidate.contrasts
             for label, segment in compare_segments(contrast).items()
         ],
         "robustness": sensitivity
@@ -104,7 +103,7 @@ def build_metrics_record(results: Sequence[Result]) -> dict[str, Any]:
             "conclusion": describe_verdict(contrast.verdict, contrast.metric.is_guardrail),
             "notes": result.notes,
         }
-        for result, contrast in zip(results, decision.leader.contrasts, strict=True)
+        for result, contrast in zip(results, decision.top_candidate.contrasts, strict=True)
     ]
     record = build_record(results[0]) | {"metric": results[0].metric, "metrics": metrics}
     if results[0].effect is not None:

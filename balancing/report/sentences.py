@@ -39,7 +39,7 @@ def describe_verdict(verdict: Verdict, is_guardrail: bool = False) -> str:
 
 def format_headline(decision: Decision) -> str:
     """State the decision in one clause, without a full stop."""
-    leader, count = decision.leader, len(decision.candidates)
+    top_candidate, count = decision.top_candidate, len(decision.candidates)
     template = HEADLINES[decision.verdict]
     if count > 1 and decision.verdict in (Verdict.WORSE, Verdict.INCONCLUSIVE):
         template = "None of {count} candidates is significantly better than {baseline} on {metric}"
@@ -47,14 +47,16 @@ def format_headline(decision: Decision) -> str:
         template = "No candidate is recommended: " + template
     elif decision.result.data.is_in_sample:
         template = "{name} cannot be compared with {baseline} on its training rows"
-    is_unnamed = leader.name == DEFAULT_POLICY_NAME and template.startswith("{name}")
+    is_unnamed = top_candidate.name == DEFAULT_POLICY_NAME and template.startswith("{name}")
     return template.format(
-        name=leader.name.capitalize() if is_unnamed else leader.name,
+        name=top_candidate.name.capitalize() if is_unnamed else top_candidate.name,
         baseline=decision.baseline_name,
-        metric=leader.primary.metric.name,
+        metric=top_candidate.primary.metric.name,
         estimator=decision.result.estimator.name,
         guardrails=" and ".join(
-            str(each.metric.name) for each in leader.guardrails if each.verdict is Verdict.WORSE
+            str(each.metric.name)
+            for each in top_candidate.guardrails
+            if each.verdict is Verdict.WORSE
         ),
         count=count,
     )
@@ -62,12 +64,12 @@ def format_headline(decision: Decision) -> str:
 
 def describe_recommendation(decision: Decision) -> str:
     """Say what follows from the verdict, and how many other candidates share it."""
-    leader, candidates = decision.leader, decision.candidates
+    top_candidate, candidates = decision.top_candidate, decision.candidates
     if decision.verdict is Verdict.UNSUPPORTED:
         return "The estimates are unreliable, so nothing is recommended."
     if len(candidates) > 1:
         if decision.recommended is None:
-            return f"The figures are those of the highest-ranked candidate, {leader.name}."
+            return f"The figures are those of the highest-ranked candidate, {top_candidate.name}."
         better_count = sum(each.verdict is Verdict.BETTER for each in candidates)
         if better_count == 1:
             return f"It is the only one of {len(candidates)} candidates that qualifies."
@@ -120,7 +122,14 @@ def collect_notes(decision: Decision) -> list[str]:
         for result in results:
             for note in result.notes:
                 sources[note].append((str(name), str(result.metric)))
-    totals = len(decision.results), len(decision.leader.contrasts)
+    for (
+        candidate
+    ) in decision.candidates:  # a difference can lack overlap although neither side does
+        for contrast in candidate.contrasts:
+            if contrast.baseline and contrast.result.supported and contrast.baseline.supported:
+                for finding in contrast.score.overlap.findings:
+                    sources[finding.note].append((str(candidate.name), str(contrast.metric.name)))
+    totals = len(decision.results), len(decision.top_candidate.contrasts)
     notes = []
     for note, pairs in sources.items():
         groups = (dict.fromkeys(names) for names in zip(*pairs, strict=True))
@@ -168,7 +177,7 @@ def format_estimate(result: Result) -> str:
 
 def format_conclusion(decision: Decision) -> str:
     """State the verdict on one policy or effect, to follow `format_estimate`."""
-    result, verdict = decision.result, decision.leader.primary.verdict
+    result, verdict = decision.result, decision.top_candidate.primary.verdict
     if result.data.is_in_sample:
         return "The evaluation is in-sample, so the estimate is unreliable."
     if verdict is Verdict.UNSUPPORTED:

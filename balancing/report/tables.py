@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from balancing.decision.contrast import Contrast, Verdict
-from balancing.decision.evidence import compare_segments
+from balancing.decision.contrast import Contrast, Verdict, compare_segments
 from balancing.decision.ranking import Decision
 from balancing.report.sentences import describe_verdict
 from balancing.report.text import (
@@ -33,7 +32,7 @@ class ContrastTable(NamedTuple):
 
 def build_verdict_tables(decision: Decision) -> list[ContrastTable]:
     """Return a ranking for each metric, or one table of a single candidate's metrics."""
-    contrasts, baseline = decision.leader.contrasts, decision.baseline_name
+    contrasts, baseline = decision.top_candidate.contrasts, decision.baseline_name
     if len(decision.candidates) == 1:
         rows = [ContrastRow(describe_metric(each.metric), each, each.verdict) for each in contrasts]
         return [ContrastTable(f"Metrics against {baseline}", "metric", rows)] * (len(rows) > 1)
@@ -51,8 +50,8 @@ def build_verdict_tables(decision: Decision) -> list[ContrastTable]:
 
 
 def build_segment_tables(decision: Decision) -> list[ContrastTable]:
-    """Return the leader's segments on each metric that has them."""
-    subject = f"{decision.leader.name} against {decision.baseline_name}"
+    """Return the top candidate's segments on each metric that has them."""
+    subject = f"{decision.top_candidate.name} against {decision.baseline_name}"
     return [
         ContrastTable(
             f"Segments: {subject} on {contrast.metric.name}",
@@ -62,7 +61,7 @@ def build_segment_tables(decision: Decision) -> list[ContrastTable]:
                 for label, each in segments.items()
             ],
         )
-        for contrast in decision.leader.contrasts
+        for contrast in decision.top_candidate.contrasts
         if (segments := compare_segments(contrast))
     ]
 

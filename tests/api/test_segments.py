@@ -71,10 +71,30 @@ def test_lazy_log_and_file_column_give_the_same_segments(frame, tmp_path):
 
 def test_missing_and_unidentified_segments_are_listed(frame):
     by = frame["region"].mask(frame["x"] > 1).mask((frame["x"] < -1) & (frame["action"] == 0), "a")
-    table = bl.evaluate(to_log(frame), "always:1", WITHOUT_MODEL, by=by).segments
+    result = bl.evaluate(to_log(frame), "always:1", WITHOUT_MODEL, by=by)
+    table = result.segments
+    assert "'a' has no estimate: The action 1 was never logged" in result.notes[-1]
     assert list(table.index) == ["a", *EFFECTS, "(missing)"]
     assert np.isnan(table.loc["a", "value"])
     assert not table.loc["a", "supported"]
+
+
+def test_with_level_reaches_the_segments(frame):
+    results = [
+        bl.evaluate(to_log(frame), "uniform", WITHOUT_MODEL, level, by="region")
+        for level in (0.95, 0.5)
+    ]
+    pd.testing.assert_frame_equal(results[0].with_level(0.5).segments, results[1].segments)
+    with pytest.raises(bl.InputError, match="level is 95"):
+        results[0].with_level(95)
+
+
+def test_segment_outside_the_contexts_does_not_confound_the_whole():
+    rng = np.random.default_rng(0)
+    contexts, by = rng.normal(size=(4000, 1)), rng.random(4000) < 0.5
+    actions = (rng.random(4000) < np.where(by, 0.7, 0.3)).astype(int)
+    result = bl.estimate_effect(bl.Log(contexts, actions, rng.normal(2.0 * by)), 1, 0, by=by)
+    assert result.value == pytest.approx(0, abs=0.1)
 
 
 @pytest.mark.parametrize(("by", "message"), [("x", "limit is 100"), ("regio", "region")])

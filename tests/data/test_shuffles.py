@@ -42,7 +42,10 @@ def test_folds_do_not_depend_on_the_row_order(merged):
     def count_exact_predictions(block, predictions):
         return np.sum(block.select_logged(predictions.rewards) == block.rewards)
 
-    assert result.data.blocks.sum(count_exact_predictions, result.predictions.blocks) == 0
+    assert (
+        result.data.blocks.sum(count_exact_predictions, result.weightings[0].predictions.blocks)
+        == 0
+    )
     assert result.data.target_shares == pytest.approx([0.5, 0.5])
 
 

@@ -3,11 +3,9 @@ import pandas as pd
 import pytest
 
 import balancing as bl
-from balancing.decision.contrast import compute_lift
 from balancing.decision.ranking import decide_policies, decide_results
-from balancing.inference.intervals import adjust_level
+from balancing.inference.estimate import Estimate, adjust_level, compute_fieller_interval
 from balancing.report.sentences import format_headline
-from balancing.result import Difference
 
 ESTIMATOR = bl.SNIPS()
 CONSTANT_POLICIES = {name: f"always:{name}" for name in "abc"}
@@ -103,8 +101,8 @@ def test_lift_interval_covers_the_true_ratio(correlation):
     error, covered_count = 0.1 * np.sqrt(2 - 2 * correlation), 0
     for value, baseline in np.random.default_rng(0).multivariate_normal([2, 1], covariance, 2000):
         centre = value - baseline
-        difference = Difference(centre, (centre - 1.96 * error, centre + 1.96 * error), error)
-        low, high = compute_lift(difference, baseline, 0.1, 0.1, 0.95).interval
+        difference = Estimate(centre, (centre - 1.96 * error, centre + 1.96 * error), error)
+        low, high = compute_fieller_interval(difference, baseline, 0.1, 0.1, 0.95).interval
         covered_count += low <= 1 <= high
     assert covered_count / 2000 == pytest.approx(0.95, abs=0.015)
 
@@ -113,22 +111,24 @@ def test_logging_policy_has_the_standard_error_of_its_mean():
     log = make_log([3, 1, 1])
     result = bl.evaluate(log, "always:a", ESTIMATOR)
     errors = log.rewards.std(ddof=1) / 30, result.standard_error
-    expected = compute_lift(result.gain, result.logged_value, *errors, 0.95)
-    assert decide_results([result]).leader.primary.lift.interval == pytest.approx(expected.interval)
+    expected = compute_fieller_interval(result.gain, result.logged_value, *errors, 0.95)
+    assert decide_results([result]).top_candidate.primary.lift.interval == pytest.approx(
+        expected.interval
+    )
 
 
 @pytest.mark.parametrize("means", [[1, -0.5, -0.4], [-1, -2, -3]])
 def test_lift_is_omitted_for_a_baseline_near_zero_or_negative(means):
     decision = decide_results([bl.evaluate(make_log(means), "always:a", ESTIMATOR)])
     assert decision.verdict == "better"
-    assert decision.leader.primary.lift is None
+    assert decision.top_candidate.primary.lift is None
 
 
 def test_intervals_hold_python_floats():
     log = make_log([1, 2, 3])
     result, other = (bl.evaluate(log, f"always:{name}") for name in "ab")
     intervals = [result, result.gain, result.minus(other), bl.estimate_effect(log, "a", "b")]
-    intervals += [result.compute_sensitivity(), decide_results([result]).leader.primary.lift]
+    intervals += [result.compute_sensitivity(), decide_results([result]).top_candidate.primary.lift]
     assert {type(x) for each in intervals for x in (each.value, *each.interval)} == {float}
 
 

@@ -118,7 +118,7 @@ def test_poor_overlap_widens_the_interval_and_names_the_action(estimator):
 def test_bias_bound_is_the_correction_to_the_reward_model():
     trial = NonlinearSimulator(10, seed=100).sample_trial(3000)
     doubly_robust = bl.evaluate(trial.log(), trial.policy, bl.SNDR())
-    predictions = doubly_robust.predictions.sample.rewards
+    predictions = doubly_robust.weightings[0].predictions.sample.rewards
     residuals = trial.rewards - predictions[np.arange(3000), trial.actions]
     offsets = np.bincount(trial.actions, residuals) / np.bincount(trial.actions)
     direct = (trial.policy * (predictions + offsets)).sum(axis=1).mean()

@@ -6,13 +6,12 @@ from scipy.special import expit, softmax
 
 import balancing as bl
 from balancing.experiments.trials import draw_actions
-from balancing.nuisance.fitting import estimate_propensities
 
 KINDS = ["context_free", "regional", "deterministic", "epsilon_greedy", "shifted"]
 
 
 def generate_pooled_log(kind, row_count=4000, seed=0):
-    """Return a log of two loggers, a target policy, its value, and the mixture's propensities."""
+    """Return a log of two loggers, a target policy, and its value."""
     rng = np.random.default_rng(seed)
     contexts, rows = rng.normal(size=(row_count, 4)), np.arange(row_count)
     greedy = np.eye(3)[(contexts[:, :3] + 0.5 * contexts[:, 1:]).argmax(axis=1)]
@@ -30,39 +29,40 @@ def generate_pooled_log(kind, row_count=4000, seed=0):
     rewards = means[rows, actions] + rng.normal(size=row_count)
     log = bl.Log(contexts, actions, rewards, probabilities[rows, actions], loggers=loggers)
     policy = softmax(contexts[:, [1, 2, 0]], axis=1)
-    mixture = (shares * second + (1 - shares) * first)[rows, actions]
-    return log, policy, (policy * means).sum(axis=1).mean(), mixture
-
-
-def test_context_free_loggers_give_the_exact_mixture():
-    log = generate_pooled_log("context_free")[0]
-    logger = pd.Series(log.block.columns["loggers"])[log.propensities == 0.9].iloc[0]
-    share = np.mean(log.block.columns["loggers"] == logger)
-    expected = share * np.array([0.9, 0.1, 0]) + (1 - share) * np.array([0.4, 0.4, 0.2])
-    assert estimate_propensities(log, "logged") == pytest.approx(expected[log.actions])
+    return log, policy, (policy * means).sum(axis=1).mean()
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_ips_matches_the_true_mixture_and_is_supported(kind):
-    log, policy, _, mixture = generate_pooled_log(kind)
-    expected = bl.evaluate(
-        bl.Log(log.contexts, log.actions, log.rewards, mixture), policy, bl.IPS()
-    )
-    result = bl.evaluate(log, policy, bl.IPS())
-    assert result.supported
-    assert result.value == pytest.approx(expected.value, abs=0.04)
-    assert np.ptp(result.interval) < 1.2 * np.ptp(expected.interval)
+def test_pooled_log_is_supported_and_covers_the_value(kind):
+    log, policy, value = generate_pooled_log(kind)
+    for estimator in (bl.IPS(), bl.FCB()):
+        result = bl.evaluate(log, policy, estimator)
+        assert result.supported
+        assert value - 0.2 < result.interval[0] < value < result.interval[1] < value + 0.2
+        assert any("mixture" in note for note in result.notes) == (kind != "epsilon_greedy")
 
 
-def test_the_default_estimator_has_a_narrow_interval():
-    log, policy, value, _ = generate_pooled_log("context_free")
-    result = bl.evaluate(log, policy)
-    assert result.supported
-    assert value - 0.15 < result.interval[0] < value < result.interval[1] < value + 0.15
+@pytest.mark.parametrize(
+    ("first_share", "has_propensities"), [(0.1, True), (0.1, False), (0, True)]
+)
+def test_loggers_do_not_confound_a_ramp(first_share, has_propensities):
+    rng = np.random.default_rng(0)
+    contexts, weeks = rng.normal(size=(4000, 1)), rng.integers(2, size=4000)
+    shares = np.where(weeks, 0.5, first_share)
+    actions = (rng.random(4000) < shares).astype(int)
+    propensities = np.where(actions, shares, 1 - shares) if has_propensities else None
+    log = bl.Log(contexts, actions, rng.normal(weeks + contexts[:, 0]), propensities, loggers=weeks)
+    result = bl.estimate_effect(log, 1, 0)
+    if first_share:
+        assert result.supported
+        assert result.value == pytest.approx(0, abs=0.12)
+    else:
+        assert not result.supported
+        assert any("depends on the logger" in note for note in result.notes)
 
 
 def test_a_lazy_log_agrees_with_one_in_memory():
-    log, _, _, _ = generate_pooled_log("regional")
+    log, _, _ = generate_pooled_log("regional")
     frame = pd.DataFrame(log.contexts, columns=list("wxyz"))
     frame = frame.assign(a=log.actions, r=log.rewards, p=log.propensities)
     frame["logger"] = log.block.columns["loggers"] == log.block.columns["loggers"][0]
@@ -74,8 +74,8 @@ def test_a_lazy_log_agrees_with_one_in_memory():
 
 
 def test_invalid_propensities_of_one_logger_are_found():
-    log, policy, _, _ = generate_pooled_log("context_free")
-    propensities = np.where(log.propensities == 0.9, 0.3, log.propensities)
+    log, policy, _ = generate_pooled_log("epsilon_greedy")
+    propensities = np.where(log.propensities > 0.85, 0.3, log.propensities)
     loggers = log.block.columns["loggers"]
     log = bl.Log(log.contexts, log.actions, log.rewards, propensities, loggers=loggers)
     assert not bl.evaluate(log, policy, bl.IPS()).supported
@@ -89,10 +89,3 @@ def test_a_region_that_no_logger_covers_is_unsupported():
     propensities = np.where(actions, treated, 1 - treated)
     log = bl.Log(contexts, actions, rng.normal(size=3000), propensities, loggers=loggers)
     assert not bl.evaluate(log, "uniform", bl.IPS()).supported
-
-
-def test_too_many_loggers_are_refused():
-    log = generate_pooled_log("context_free", 100)[0]
-    log = bl.Log(log.contexts, log.actions, log.rewards, log.propensities, loggers=np.arange(100))
-    with pytest.raises(bl.InputError, match=r"loggers has .* the limit is 20"):
-        bl.evaluate(log, "uniform", bl.IPS())

@@ -150,7 +150,7 @@ def test_frozen_propensity_model_is_aligned_by_column_and_class(convert):
     expected = model.predict_proba(convert(contexts))[:, ::-1]
     assert result.value == pytest.approx(np.mean((ACTIONS == "b") * REWARDS / expected[:, 0]))
     logged = np.where(ACTIONS == "b", *expected.T)
-    assert result.predictions.sample.propensities == pytest.approx(logged)
+    assert result.weightings[0].predictions.sample.propensities == pytest.approx(logged)
 
 
 def test_frozen_classifier_can_be_calibrated():

@@ -94,7 +94,7 @@ class StoredModels:
 
     @property
     def propensity_sample(self):
-        if self.data.shared_actions is not None:
+        if self.data.pooled_actions is not None:
             return None
         matrix = self.arrays["propensities"][self.data.sample.row_ids].astype(float)
         return PropensitySample(np.arange(len(matrix)), np.arange(matrix.shape[1]), matrix)

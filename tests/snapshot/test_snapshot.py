@@ -66,7 +66,6 @@ CASES = [
         for scenario in SCENARIOS
         for name in ("fcb", "sndr")
         for estimand in ("segments", "all", "treated", "control")
-        if estimand in ("segments", "all") or scenario in ("two_actions", "no_overlap")
     ),
 ]
 # These floors only prevent a division by zero, and no valid log reaches them.
@@ -78,7 +77,7 @@ def load_arrays(path):
     return dict(np.load(path))
 
 
-def summarize_result(result):
+def summarise_result(result):
     projections = np.cos(np.outer([0, 1, 2], np.arange(len(result.weights)))) @ result.weights
     figures = [result.effective_size, result.supported, *projections]
     for estimate in (result, result.gain):
@@ -97,10 +96,10 @@ def compute_figures(scenario, name, estimand):
         if estimand == "segments":
             return bl.evaluate(log, policy, estimator, by=segments).segments.to_numpy(float).ravel()
         if estimand != "policy":
-            return summarize_result(bl.estimate_effect(log, 1, 0, estimand, estimator=estimator))
+            return summarise_result(bl.estimate_effect(log, 1, 0, estimand, estimator=estimator))
         result, other = (bl.evaluate(log, each, estimator) for each in (policy, "uniform"))
     value, interval, standard_error = result.minus(other)
-    return [*summarize_result(result), value, *interval, standard_error]
+    return [*summarise_result(result), value, *interval, standard_error]
 
 
 def matches_snapshot(actual, case):

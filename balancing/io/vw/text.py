@@ -32,7 +32,7 @@ class _Line(NamedTuple):
     features: Features
     label: Label | None
     tag: str | None
-    is_shared: bool
+    is_pooled: bool
     listed_actions: list[str]
 
 
@@ -81,9 +81,9 @@ def _parse_line(number: int, text: str) -> _Line:
     is_adjacent = bool(segments and head[-1:].strip())
     if words and (words[-1].startswith("'") or (is_adjacent and _may_be_tag(words[-1]))):
         tag = words.pop().removeprefix("'")
-    is_shared = words[:1] == ["shared"]
-    label = None if is_shared else parse_observed_label(words, number)
-    if not segments and label is None and not is_shared:
+    is_pooled = words[:1] == ["shared"]
+    label = None if is_pooled else parse_observed_label(words, number)
+    if not segments and label is None and not is_pooled:
         raise LineError(
             number, "has no '|'. Write 'action:cost:probability | features', or remove the line."
         )
@@ -91,7 +91,7 @@ def _parse_line(number: int, text: str) -> _Line:
     for segment in segments:
         parse_features(segment, features, number)
     listed_actions = [word.partition(":")[0] for word in words]
-    return _Line(number, features, label, tag, is_shared, listed_actions)
+    return _Line(number, features, label, tag, is_pooled, listed_actions)
 
 
 def _may_be_tag(word: str) -> bool:
@@ -100,7 +100,7 @@ def _may_be_tag(word: str) -> bool:
 
 def _has_action_lines(paragraphs: list[list[_Line]]) -> bool:
     """Return whether the file is `--cb_adf`, whose paragraphs have at most one label each."""
-    if any(line.is_shared for paragraph in paragraphs for line in paragraph):
+    if any(line.is_pooled for paragraph in paragraphs for line in paragraph):
         return True
     label_counts = [sum(line.label is not None for line in each) for each in paragraphs]
     is_multiline = [
@@ -110,10 +110,10 @@ def _has_action_lines(paragraphs: list[list[_Line]]) -> bool:
 
 
 def _build_multiline_event(lines: list[_Line]) -> Event | None:
-    shared = lines[0].features if lines[0].is_shared else {}
-    actions = lines[1:] if lines[0].is_shared else lines
+    shared = lines[0].features if lines[0].is_pooled else {}
+    actions = lines[1:] if lines[0].is_pooled else lines
     labelled = [(i, line.number, line.label) for i, line in enumerate(actions) if line.label]
-    extra = [line.number for line in actions if line.is_shared] + [n for _, n, _ in labelled[1:]]
+    extra = [line.number for line in actions if line.is_pooled] + [n for _, n, _ in labelled[1:]]
     if extra:
         raise LineError(
             min(extra),

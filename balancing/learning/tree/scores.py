@@ -8,7 +8,7 @@ import numpy as np
 from balancing._arrays import Floats, Integers
 from balancing.data.actions import ActionSpace
 from balancing.data.encoded_block import take_rows
-from balancing.data.evaluation import EvaluationData, prepare_evaluation_data
+from balancing.data.evaluation import EvaluationData, prepare_logged_actions
 from balancing.data.labels import to_python_scalar
 from balancing.data.locator import RowLocator
 from balancing.data.log import Log
@@ -46,8 +46,7 @@ class ScoreTable:
 
 def compute_log_scores(log: Log, costs: Floats, random_state: int) -> ScoreTable:
     """Compute cross-fitted doubly robust scores. `costs` replaces any costs of `log.metric`."""
-    mask = log.available
-    data = prepare_evaluation_data(log, "uniform" if mask is None else mask / mask.sum(1)[:, None])
+    data = prepare_logged_actions(log)
     spec = NuisanceSpec("auto", "auto", random_state=random_state)
     block, predictions = data.blocks.block, fit_nuisance_models(data, spec).blocks.block
     assert predictions.rewards is not None
@@ -56,7 +55,7 @@ def compute_log_scores(log: Log, costs: Floats, random_state: int) -> ScoreTable
     residuals = block.rewards - block.select_logged(scores)
     corrections = residuals * _shrink_ratios(data, predictions.propensities)
     scores[np.arange(len(block)), block.actions] += corrections
-    scores = log.metric.sign * scores + resolve_costs(log.action_space, log.metric.costs) - costs
+    scores = log.metric.sign * scores - costs
     sizes = log.action_space.effective_counts
     is_supported = sizes >= min(MIN_ACTION_COUNT, MIN_RELATIVE_ACTION_COUNT * float(sizes.max()))
     weights = block.row_weights / block.row_weights.sum()

@@ -9,16 +9,16 @@ from threadpoolctl import ThreadpoolController
 from balancing._arrays import Floats, Integers
 from balancing.data.encoded_block import EncodedBlock
 from balancing.data.evaluation import EvaluationData
-from balancing.nuisance.base import ModelLoss, PropensitySample, select_eligible_rows
+from balancing.nuisance.base import ModelLoss, PropensitySample
 from balancing.nuisance.default.batch import TrainingSet
-from balancing.nuisance.default.calibration import (
-    CalibratedPropensities,
-    CalibratedRewards,
-    PolicyLine,
+from balancing.nuisance.default.corrections import (
+    CorrectedPropensities,
+    CorrectedRewards,
+    PolicyRegression,
     StoredPredictions,
-    fit_policy_line,
-    fit_propensity_calibration,
-    fit_reward_calibration,
+    fit_policy_regression,
+    fit_propensity_correction,
+    fit_reward_correction,
 )
 from balancing.nuisance.default.gate import crossfit_gated_logistic
 from balancing.nuisance.default.inputs import InputMap, fit_input_map, select_main_actions
@@ -50,39 +50,43 @@ class DefaultModels:
     """The context models, corrected by the target policy of `data`."""
 
     data: EvaluationData
-    shared_models: ContextModels
+    cached_models: ContextModels
 
     @cached_property
     def context_models(self) -> ContextModels:
-        """The shared models, unless π alone predicts the reward better than the contexts do.
+        """The cached models, unless π alone predicts the reward better than the contexts do.
 
-        Such a policy, a classifier for example, gets its own, which correct a line in π.
+        Such a policy, a classifier for example, gets models of its residuals from π.
         """
-        models = self.shared_models
-        line = fit_policy_line(self.data.sample, models.rewards)
+        models = self.cached_models
+        policy_regression = fit_policy_regression(self.data.sample, models.rewards)
         is_strong = (
             models.uses_rewards
-            and line.loss < (1 - TUNING.min_policy_r_squared) * models.rewards.var()
+            and policy_regression.loss < (1 - TUNING.min_policy_r_squared) * models.rewards.var()
         )
-        if not is_strong or line.loss >= models.ridge_loss:
+        if not is_strong or policy_regression.loss >= models.ridge_loss:
             return models
-        return ContextModels(self.data, True, models.uses_propensities, models.random_state, line)
+        return ContextModels(
+            self.data, True, models.uses_propensities, models.random_state, policy_regression
+        )
 
     @cached_property
-    def reward_model(self) -> CalibratedRewards:
+    def reward_model(self) -> CorrectedRewards:
         data, models = self.data, self.context_models
         stack, stored, statistics = (
             models.reward_stack,
             models.stored_rewards,
             data.reward_statistics,
         )
-        if (line := models.line) is not None:
-            coefficients: Floats | None = line.coefficients
-            losses = [ModelLoss("reward", "policy line", line.loss * data.reward_scale**2)]
+        if (policy_regression := models.policy_regression) is not None:
+            coefficients: Floats | None = policy_regression.coefficients
+            losses = [
+                ModelLoss("reward", "policy line", policy_regression.loss * data.reward_scale**2)
+            ]
         else:
             fits, losses = stored.select_logged(data.sample), []
-            coefficients = fit_reward_calibration(data.sample, fits, models.rewards)
-        return CalibratedRewards(
+            coefficients = fit_reward_correction(data.sample, fits, models.rewards)
+        return CorrectedRewards(
             stored,
             coefficients,
             data.reward_mean,
@@ -93,10 +97,10 @@ class DefaultModels:
         )
 
     @cached_property
-    def propensity_model(self) -> CalibratedPropensities:
+    def propensity_model(self) -> CorrectedPropensities:
         sample, stored = self.data.sample, self.context_models.stored_propensities
-        coefficients = fit_propensity_calibration(sample, stored)
-        return CalibratedPropensities(stored, coefficients, fit_marginal_propensities(self.data))
+        coefficients = fit_propensity_correction(sample, stored)
+        return CorrectedPropensities(stored, coefficients, fit_marginal_propensities(self.data))
 
     @cached_property
     def propensity_sample(self) -> PropensitySample:
@@ -114,13 +118,13 @@ class DefaultModels:
 
 @dataclass(frozen=True, eq=False)
 class ContextModels:
-    """The learners of the contexts. They read the target policy only if there is a `line`."""
+    """The learners of the contexts. They read the target policy only with a `policy_regression`."""
 
     data: EvaluationData
     uses_rewards: bool  # if not, nothing here depends on the rewards
     uses_propensities: bool
     random_state: int
-    line: PolicyLine | None = None
+    policy_regression: PolicyRegression | None = None
     _term_propensities: dict[int, TermLogistic] = field(default_factory=dict)  # by action
     _overlap_scores: dict[int, Floats] = field(default_factory=dict)
 
@@ -132,7 +136,8 @@ class ContextModels:
                 self.data,
                 *self._inputs,
                 self.rewards,
-                self.data.reward_scale**2 * (1.0 if self.line is None else self.line.loss),
+                self.data.reward_scale**2
+                * (1.0 if self.policy_regression is None else self.policy_regression.loss),
                 lambda: self._ridge,
                 lambda: self._networks[0],
                 lambda: self._action_terms,
@@ -163,7 +168,7 @@ class ContextModels:
 
     @cached_property
     def overlap_rows(self) -> tuple[Integers, EncodedBlock, Floats]:
-        """The indices of the sample's rows that the overlap check reads, they, and their inputs."""
+        """The rows that the overlap check reads: their indices, their block and their inputs."""
         rows = subsample_indices(len(self.data.sample), TUNING.stacking_rows)
         block = self.data.sample.take(rows)
         return rows, block, self._inputs[1].columns.take(rows, 1)
@@ -185,7 +190,7 @@ class ContextModels:
         scores = scores if modelled == action else 1 - scores
         if block.available is not None:
             scores[block.available.sum(axis=1) == 1] = 1
-        eligible = select_eligible_rows(block, action)
+        eligible = block.select_eligible(action)
         if (is_logged := block.actions[eligible] == action).size:
             halves = block.assign_folds(2, self.random_state)[eligible]
             candidates = (
@@ -207,8 +212,8 @@ class ContextModels:
     @cached_property
     def rewards(self) -> Floats:
         """The learners' target, at unit variance."""
-        if self.line is not None:
-            return self.line.residuals / self.line.loss**0.5
+        if self.policy_regression is not None:
+            return self.policy_regression.residuals / self.policy_regression.loss**0.5
         # Rounding to float32 also makes the fits invariant to the rewards' origin and unit.
         rewards = (self.data.sample.rewards - self.data.reward_mean) / self.data.reward_scale
         return (rewards * self.uses_rewards).astype(np.float32)
@@ -216,7 +221,9 @@ class ContextModels:
     @cached_property
     def _inputs(self) -> tuple[InputMap, TrainingSet]:
         rewards = self.rewards if self.uses_rewards else None
-        return fit_input_map(self.data, rewards, self.random_state, self.line is not None)
+        return fit_input_map(
+            self.data, rewards, self.random_state, self.policy_regression is not None
+        )
 
     @cached_property
     def _networks(self) -> tuple[Network, Network]:

@@ -10,7 +10,7 @@ class ModelTuning:
     large_row_count: int = 20_000
     large_fold_count: int = 3
     stacking_rows: int = 30_000
-    # From this many rows, prediction dominates the time, so a learner must earn its cost.
+    # From this many rows, prediction dominates the time, so learners with a small gain are dropped.
     pruning_row_count: int = 500_000
     min_learner_gain: float = 0.004  # relative to the held-out loss
 
@@ -47,24 +47,12 @@ class ModelTuning:
     gate_scale: float = 10.0  # the prior standard deviation of the gate's coefficients
     gate_iterations: int = 25
 
-    # Pooled loggers.
-    max_logger_inputs: int = 50
-    max_logger_rows: int = 10_000  # of one fit
-    logger_logistic_iterations: int = 40
-    logger_tree_depth: int = 6
-    min_logger_leaf_rows: int = 10
-    max_support_leaves: int = 8
-    support_z: float = 3.0  # by which an action's count in a leaf may fall short by chance
-    min_logger_split_gain: float = 15.0  # in bits, of a split in the tree of the loggers' shares
-    min_logger_share_gain: float = 3.0  # in held-out log likelihood, over constant shares
-    logger_share_shrinkage: float = 0.002  # towards constant shares
-
     # Corrections by the target policy. Each is scaled by 1 − threshold / its χ² statistic.
     min_policy_r_squared: float = 0.4  # of the reward on π, for models of that policy's own
-    calibration_threshold: float = 8.0
-    calibration_ridge: float = 3.0
-    calibration_entries: int = 200_000  # rows × actions
-    calibration_iterations: int = 10
+    correction_threshold: float = 8.0
+    correction_ridge: float = 3.0
+    correction_entries: int = 200_000  # rows × actions
+    correction_iterations: int = 10
     log_policy_floor: float = 0.05  # times the uniform probability
 
     # The network.

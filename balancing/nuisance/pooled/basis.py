@@ -9,11 +9,11 @@ from scipy.special import softmax
 from balancing._arrays import Floats, Integers, to_dense
 from balancing.data.encoded_block import EncodedBlock
 from balancing.data.evaluation import EvaluationData
-from balancing.nuisance.shared.tuning import SHARED_TUNING as TUNING
+from balancing.nuisance.pooled.tuning import POOLED_TUNING as TUNING
 
 
 @dataclass(frozen=True, eq=False)
-class SharedBasis:
+class PooledBasis:
     """Centred columns. The leading ones have the largest variance, if some must be omitted."""
 
     context_columns: Integers  # into `EncodedBlock.features`
@@ -40,9 +40,9 @@ class SharedBasis:
         return policy @ self.memberships @ (members / members.sum(axis=0).clip(1e-300)).T
 
 
-def fit_shared_basis(data: EvaluationData) -> SharedBasis:
+def fit_pooled_basis(data: EvaluationData) -> PooledBasis:
     """Build the basis from `data.sample` and the action features, without the rewards."""
-    actions = data.shared_actions
+    actions = data.pooled_actions
     assert actions is not None
     columns = np.sort(np.argsort(-data.feature_scales, kind="stable")[: TUNING.max_context_columns])
     contexts = to_dense(data.sample.features[: TUNING.max_pair_rows, columns])
@@ -57,7 +57,7 @@ def fit_shared_basis(data: EvaluationData) -> SharedBasis:
     if len(columns) > min(TUNING.max_effect_contexts, TUNING.max_products / max(len(names), 1)):
         rotation = _find_principal_axes(contexts - means)
     roots = np.sqrt(np.column_stack([actions.target_shares, actions.logged_shares]))
-    return SharedBasis(
+    return PooledBasis(
         columns,
         means,
         rotation,

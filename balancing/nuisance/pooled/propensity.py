@@ -9,13 +9,13 @@ from balancing._arrays import Floats
 from balancing.data.encoded_block import EncodedBlock
 from balancing.data.evaluation import EvaluationData
 from balancing.nuisance.default.terms.regression import subsample_indices
+from balancing.nuisance.pooled.products import POLICY_INPUT_COUNT, ProductLayout
+from balancing.nuisance.pooled.tuning import POOLED_TUNING as TUNING
 from balancing.nuisance.precomputed import MarginalPropensities, fit_marginal_propensities
-from balancing.nuisance.shared.products import POLICY_INPUT_COUNT, ProductLayout
-from balancing.nuisance.shared.tuning import SHARED_TUNING as TUNING
 
 
 @dataclass(frozen=True, eq=False)
-class SharedPropensityModel:
+class PooledPropensityModel:
     layout: ProductLayout
     coefficients: Floats
     intercepts: Floats  # by logged action
@@ -39,9 +39,9 @@ def _apply_softmax(scores: Floats, available: np.ndarray | None) -> Floats:
     return scores
 
 
-def fit_shared_propensity_model(
+def fit_pooled_propensity_model(
     data: EvaluationData, layout: ProductLayout
-) -> SharedPropensityModel:
+) -> PooledPropensityModel:
     """Maximise the posterior, where each group of regressors has a prior score variance near 1."""
     count = len(data.action_space)
     sample = data.sample.take(
@@ -78,4 +78,4 @@ def fit_shared_propensity_model(
     solution = minimize(compute_loss, 0 * scales, jac=True, method="L-BFGS-B", options=options)
     coefficients, intercepts = np.split(solution.x * scales, [-count])
     marginal = fit_marginal_propensities(data)
-    return SharedPropensityModel(layout, coefficients, offsets + intercepts, marginal)
+    return PooledPropensityModel(layout, coefficients, offsets + intercepts, marginal)

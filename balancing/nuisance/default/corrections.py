@@ -70,7 +70,7 @@ class StoredPredictions:
         return matrix
 
 
-class PolicyLine(NamedTuple):
+class PolicyRegression(NamedTuple):
     """Linear regression of the standardised reward on the action's target probability."""
 
     intercept: float
@@ -83,15 +83,15 @@ class PolicyLine(NamedTuple):
 
     @property
     def coefficients(self) -> Floats:
-        """For `CalibratedRewards`, whose stack predicts the residuals at unit variance."""
+        """For `CorrectedRewards`, whose stack predicts the residuals at unit variance."""
         return np.array([self.loss**0.5 - 1, self.slope, 0, 0, 0, self.intercept], np.float32)
 
 
-def fit_policy_line(sample: EncodedBlock, rewards: Floats) -> PolicyLine:
+def fit_policy_regression(sample: EncodedBlock, rewards: Floats) -> PolicyRegression:
     probabilities = sample.select_logged(sample.policy).astype(np.float32)
     centred = probabilities - (mean := float(probabilities.mean()))
     slope = float(centred @ rewards / (centred @ centred + 1e-6 * len(centred)))
-    return PolicyLine(-slope * mean, slope, rewards - slope * centred)
+    return PolicyRegression(-slope * mean, slope, rewards - slope * centred)
 
 
 def _build_reward_inputs(predictions: Floats, policy: Floats) -> list[Floats]:
@@ -100,7 +100,7 @@ def _build_reward_inputs(predictions: Floats, policy: Floats) -> list[Floats]:
 
 
 @dataclass(frozen=True, eq=False)
-class CalibratedRewards:
+class CorrectedRewards:
     """The stack's prediction q, plus a regression of its residuals on functions of q and π."""
 
     stored: StoredPredictions
@@ -128,7 +128,7 @@ class CalibratedRewards:
         return rewards
 
 
-def fit_reward_calibration(sample: EncodedBlock, fits: Floats, rewards: Floats) -> Floats | None:
+def fit_reward_correction(sample: EncodedBlock, fits: Floats, rewards: Floats) -> Floats | None:
     """Return the coefficients, or None without evidence for them.
 
     `fits` is the held-out prediction at the logged action. It and `rewards` are standardised.
@@ -138,12 +138,12 @@ def fit_reward_calibration(sample: EncodedBlock, fits: Floats, rewards: Floats) 
     residuals = (rewards - fits).astype(float)
     means, scales = inputs.mean(axis=1), inputs.std(axis=1) + 1e-3
     inputs = (inputs - means[:, None]) / scales[:, None]
-    ridge = TUNING.calibration_ridge * np.eye(len(inputs))
+    ridge = TUNING.correction_ridge * np.eye(len(inputs))
     slopes = np.linalg.solve(inputs @ inputs.T + ridge, inputs @ residuals)
     changes = slopes @ inputs
     # The Wald statistic of the fitted direction, robust to heteroskedasticity and clustering.
     noise = np.sum((changes * (residuals - changes)) ** 2) * sample.compute_design_effect()
-    share = 1 - TUNING.calibration_threshold * noise / max((changes @ changes) ** 2, 1e-300)
+    share = 1 - TUNING.correction_threshold * noise / max((changes @ changes) ** 2, 1e-300)
     if not share > 0 or not changes.any():
         return None
     slopes, offset = share * slopes / scales, share * residuals.mean()
@@ -163,7 +163,7 @@ def _compute_probabilities(
 
 
 @dataclass(frozen=True, eq=False)
-class CalibratedPropensities:
+class CorrectedPropensities:
     """A conditional logit on log p, log π and π, shrunk towards the actions' shares."""
 
     stored: StoredPredictions
@@ -182,9 +182,9 @@ class CalibratedPropensities:
         return propensities + TUNING.propensity_shrinkage * (shares - propensities)
 
 
-def fit_propensity_calibration(sample: EncodedBlock, stored: StoredPredictions) -> Floats | None:
+def fit_propensity_correction(sample: EncodedBlock, stored: StoredPredictions) -> Floats | None:
     """Return the coefficients by Newton's method, or None without evidence for them."""
-    rows = subsample_indices(len(sample), TUNING.calibration_entries // sample.action_count)
+    rows = subsample_indices(len(sample), TUNING.correction_entries // sample.action_count)
     inputs = _build_propensity_inputs(stored.select_rows(sample, rows), sample.policy[rows])
     available, logged = (
         take_rows(sample.available, rows),
@@ -192,7 +192,7 @@ def fit_propensity_calibration(sample: EncodedBlock, stored: StoredPredictions) 
     )
     start, totals = np.array([1.0, 0, 0]), inputs[:, *logged].sum(axis=1, dtype=float)
     coefficients, flat, evidence = start, inputs.reshape(3, -1), 0.0
-    for iteration in range(TUNING.calibration_iterations):
+    for iteration in range(TUNING.correction_iterations):
         weighted = inputs * _compute_probabilities(coefficients, inputs, available)
         means = np.einsum("jik->ji", weighted)
         hessian = weighted.reshape(3, -1) @ flat.T - means @ means.T + np.eye(3)
@@ -200,9 +200,9 @@ def fit_propensity_calibration(sample: EncodedBlock, stored: StoredPredictions) 
         step = np.linalg.solve(hessian, gradient)
         if not iteration:  # the score test
             evidence = float(step @ gradient) / sample.compute_design_effect()
-        if evidence <= TUNING.calibration_threshold:
+        if evidence <= TUNING.correction_threshold:
             return None
         coefficients = coefficients + step / max(1.0, 2 * np.abs(step).max())
         if step @ gradient < 0.5:
             break
-    return start + (1 - TUNING.calibration_threshold / evidence) * (coefficients - start)
+    return start + (1 - TUNING.correction_threshold / evidence) * (coefficients - start)

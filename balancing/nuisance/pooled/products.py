@@ -8,8 +8,8 @@ from scipy import linalg
 
 from balancing._arrays import Floats, Integers
 from balancing.data.encoded_block import EncodedBlock
-from balancing.nuisance.shared.basis import SharedBasis
-from balancing.nuisance.shared.tuning import SHARED_TUNING as TUNING
+from balancing.nuisance.pooled.basis import PooledBasis
+from balancing.nuisance.pooled.tuning import POOLED_TUNING as TUNING
 
 POLICY_INPUT_COUNT = 3
 BATCH_ROWS = 8_192
@@ -20,7 +20,7 @@ EXCLUDED_PENALTY = 1e15
 class ProductLayout:
     """Regressor j is  context column `pairs[0, j]` × action column `pairs[1, j]`."""
 
-    basis: SharedBasis
+    basis: PooledBasis
     action_columns: Floats
     pairs: Integers
     groups: Integers  # by regressor; those of one group have one prior variance
@@ -29,7 +29,7 @@ class ProductLayout:
         return np.column_stack([np.ones(len(block)), self.basis.transform_contexts(block)])
 
     def build_policy_inputs(self, block: EncodedBlock) -> list[Floats]:
-        """Return (n, actions) functions of π, which often knows the reward."""
+        """Return (n, actions) functions of π, which often predicts the reward."""
         policy = block.full_policy
         relative = policy * policy.shape[1]
         smoothed = self.basis.smooth_policy(relative, logged_only=False)
@@ -60,7 +60,7 @@ class ProductLayout:
         return matrix
 
 
-def build_product_layout(basis: SharedBasis) -> ProductLayout:
+def build_product_layout(basis: PooledBasis) -> ProductLayout:
     components, members = basis.action_components, basis.memberships
     parts = [np.ones((len(members), 1)), components, members - members.mean(axis=0)]
     parts.append(basis.share_columns)
@@ -110,11 +110,11 @@ def _choose_penalties(gram: Floats, groups: Integers, row_count: int) -> Floats:
     for _ in range(TUNING.evidence_iterations):
         inverse = linalg.inv(normal + np.diag(penalties), assume_a="pos")
         coefficients = inverse @ right_side
-        freedoms = np.bincount(groups, 1 - penalties * np.diag(inverse)).clip(1e-9)
+        degrees_of_freedom = np.bincount(groups, 1 - penalties * np.diag(inverse)).clip(1e-9)
         error = gram[-1, -1] - coefficients @ (right_side + penalties * coefficients)
-        noise = max(error / max(row_count - freedoms.sum(), 1), 1e-6)
+        noise = max(error / max(row_count - degrees_of_freedom.sum(), 1), 1e-6)
         squares = np.bincount(groups, coefficients**2).clip(1e-30)
-        penalties = (noise * freedoms / squares).clip(1e-2, 1e9)[groups]
+        penalties = (noise * degrees_of_freedom / squares).clip(1e-2, 1e9)[groups]
         penalties[0] = 1e-2  # the intercept
     # A deterministic π is nonzero on few rows, whose noise would enter every prediction.
     policy = slice(-POLICY_INPUT_COUNT, None)

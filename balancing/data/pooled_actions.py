@@ -16,7 +16,7 @@ MIN_SEPARATE_DECISIONS = 500  # of the median action
 
 
 @dataclass(frozen=True, eq=False)
-class SharedActions:
+class PooledActions:
     """The logged actions, then the unlogged ones that the target policy takes."""
 
     features: Floats  # (actions, features), standardised
@@ -45,8 +45,8 @@ def select_described_labels(log: Log, totals: dict[Any, float]) -> list[Any]:
     return [label for index, label in ordered if index >= 0 and totals[label] > 0]
 
 
-def build_shared_actions(log: Log, target_shares: Floats, unlogged: list[Any]) -> SharedActions:
+def build_pooled_actions(log: Log, target_shares: Floats, unlogged: list[Any]) -> PooledActions:
     assert log.action_features is not None
     features, names = encode_action_features(log.action_features, [*log.labels, *unlogged])
     logged_shares = np.pad(log.action_space.weight_sums / log.total_weight, (0, len(unlogged)))
-    return SharedActions(features, names, target_shares, logged_shares, unlogged)
+    return PooledActions(features, names, target_shares, logged_shares, unlogged)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class SharedModelTuning:
+class PooledModelTuning:
     # The basis. Wider inputs are replaced by their principal components.
     max_context_columns: int = 256
     max_action_components: int = 32
@@ -34,4 +34,4 @@ class SharedModelTuning:
     propensity_shrinkage: float = 0.02  # towards the action's share, which bounds π/p
 
 
-SHARED_TUNING = SharedModelTuning()
+POOLED_TUNING = PooledModelTuning()

@@ -17,16 +17,16 @@ from balancing.nuisance.base import ModelLoss
 from balancing.nuisance.default.models import ContextModels
 from balancing.nuisance.default.stack import RewardStack
 from balancing.nuisance.default.tuning import MODEL_TUNING
-from balancing.nuisance.shared.link import LogisticLink, fit_logistic_link
-from balancing.nuisance.shared.products import BATCH_ROWS, ProductLayout, crossfit_products
-from balancing.nuisance.shared.tuning import SHARED_TUNING as TUNING
+from balancing.nuisance.pooled.link import LogisticLink, fit_logistic_link
+from balancing.nuisance.pooled.products import BATCH_ROWS, ProductLayout, crossfit_products
+from balancing.nuisance.pooled.tuning import POOLED_TUNING as TUNING
 
 PAIR_BATCH_ROWS = 65_536
 
 
 @dataclass(frozen=True, eq=False)
-class SharedRewardModel:
-    """Predicts a column for each of `SharedActions`. Its parts fit standardised rewards."""
+class PooledRewardModel:
+    """Predicts a column for each of `PooledActions`. Its parts fit standardised rewards."""
 
     layout: ProductLayout
     coefficients: Floats  # (folds, regressors)
@@ -100,16 +100,16 @@ def _build_pairs(
     )
 
 
-def fit_shared_reward_model(
+def fit_pooled_reward_model(
     data: EvaluationData, layout: ProductLayout, random_state: int
-) -> SharedRewardModel:
+) -> PooledRewardModel:
     sample = data.sample
     rewards = (sample.rewards - data.reward_mean) / data.reward_scale
     is_large = len(sample) >= MODEL_TUNING.large_row_count  # the default stack has the same folds
     fold_count = MODEL_TUNING.large_fold_count if is_large else MODEL_TUNING.fold_count
     folds = sample.assign_folds(fold_count, random_state)
     coefficients = crossfit_products(layout, sample, rewards, folds, fold_count)
-    model = SharedRewardModel(layout, coefficients, random_state)
+    model = PooledRewardModel(layout, coefficients, random_state)
     scores = sample.select_logged(model.predict_rewards(sample))
     if (link := fit_logistic_link(scores, rewards)) is not None:
         model, scores = replace(model, link=link), link.transform_scores(scores)
@@ -136,7 +136,7 @@ def fit_shared_reward_model(
 
 
 def _fit_pair_model(
-    data: EvaluationData, model: SharedRewardModel, scores: Floats, residuals: Floats
+    data: EvaluationData, model: PooledRewardModel, scores: Floats, residuals: Floats
 ) -> tuple[RewardStack | None, Floats]:
     """Return the default stack on pairs, if it predicts `residuals`, and what it leaves of them."""
     sample = data.sample
