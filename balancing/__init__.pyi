@@ -1,7 +1,7 @@
 from . import constraints as constraints
 from .api.budget import compute_budget_curve as compute_budget_curve
 from .api.comparison import compare as compare
-from .api.effects import estimate_effect as estimate_effect
+from .api.evaluation import estimate_effect as estimate_effect
 from .api.evaluation import evaluate as evaluate
 from .api.evaluation import evaluate_path as evaluate_path
 from .api.learning import evaluate_learner as evaluate_learner

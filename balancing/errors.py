@@ -76,5 +76,5 @@ def require_extra(extra: str, *modules: str, feature: str = "This feature") -> N
     if missing := [name for name in modules if find_spec(name) is None]:
         raise BalancingError(
             f"{feature} requires {missing[0]}, which is not installed. "
-            f"In the balancing source directory, run: pip install '.[{extra}]'"
+            f'In the balancing source directory, run: pip install ".[{extra}]"'
         )

@@ -210,8 +210,8 @@ def define_target(target, *invariances):
 
 ITEMS = pd.DataFrame(np.random.default_rng(2).normal(size=(ITEM_COUNT, 2)))
 WITHOUT_MODELS = dict.fromkeys(["exact", "sndr"], FIGURES)
-# The folds of a balancing estimator's held-out residuals depend on the clusters' ids.
-WITH_OTHER_IDS = {"exact": VALUES, "sndr": FIGURES}
+# The folds of a balancing estimator's held-out residuals depend on the clusters' order.
+WITH_OTHER_FOLDS = {"exact": VALUES, "sndr": ERRORS}
 FEATURES = {
     "sample_weight": Feature(
         lambda setup: setup.with_columns(sample_weight="weight"),
@@ -226,10 +226,11 @@ FEATURES = {
     ),
     "clusters": Feature(
         lambda setup: setup.with_columns(clusters="cluster"),
-        [Invariance(shuffle_clusters, WITH_OTHER_IDS)],
+        [Invariance(shuffle_clusters, WITH_OTHER_FOLDS)],
     ),
     "duplicates": Feature(
-        lambda setup: setup.repeat_rows(2), [Invariance(name_duplicates, WITH_OTHER_IDS)]
+        lambda setup: setup.repeat_rows(2),
+        [Invariance(name_duplicates, WITHOUT_MODELS | {"default": FIGURES})],
     ),
     "available": Feature(
         lambda setup: setup.with_columns(available=list_mask_columns(setup)),
@@ -261,7 +262,7 @@ FEATURES = {
     ),
     "segments": Feature(
         lambda setup: setup.with_options(by="region"),
-        [Invariance(filter_segment, WITH_OTHER_IDS)],
+        [Invariance(filter_segment, WITH_OTHER_FOLDS)],
     ),
     "all": define_target(
         "all", Invariance(lambda setup: replace(setup, subtracts_policies=True), WITHOUT_MODELS)

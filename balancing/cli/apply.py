@@ -15,8 +15,7 @@ from balancing.errors import InputError, format_names
 from balancing.io.discovery import find_files, reject_output_in_dataset
 from balancing.io.new_rows import NewRows, read_new_rows
 from balancing.io.output import validate_output_path
-from balancing.io.spreadsheet import escape_formulas
-from balancing.io.write import validate_table_suffix, write_table
+from balancing.io.write import escape_formulas, validate_table_suffix, write_table
 from balancing.learning.base import PolicyLearner
 from balancing.learning.poem import POEM
 from balancing.progress import show_progress

@@ -5,8 +5,7 @@ from functools import partial
 
 import pandas as pd
 
-from balancing.api.effects import estimate_effect
-from balancing.api.evaluation import evaluate
+from balancing.api.evaluation import estimate_effect, evaluate
 from balancing.api.reporting import write_metrics_report
 from balancing.cli.logs import open_metric_logs
 from balancing.cli.options import build_estimators, validate_outputs

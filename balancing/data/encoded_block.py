@@ -137,7 +137,7 @@ class EncodedBlock:
         """
         if self.cluster_ids is not None:
             ranks = np.random.default_rng(random_state).permutation(len(self.cluster_ids))
-            return ranks[np.searchsorted(self.cluster_ids, self.unit_ids)] % fold_count
+            return ranks[pd.Index(self.cluster_ids).get_indexer(self.unit_ids)] % fold_count
         seed = np.random.SeedSequence(random_state).generate_state(1, np.uint64)
         return (pd.util.hash_array(self.unit_ids ^ seed) % np.uint64(fold_count)).astype(int)
 

@@ -12,10 +12,10 @@ from balancing._arrays import Floats, Integers, Matrix, split_rows, stack_column
 from balancing.data.contexts import (
     ContextStatistics,
     factorise_levels,
+    reject_identifiers,
     split_contexts,
     validate_level_count,
 )
-from balancing.data.identifiers import reject_identifiers
 from balancing.data.labels import (
     canonicalise_level,
     find_label_indices,

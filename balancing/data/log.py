@@ -63,7 +63,7 @@ class Log:
     action_features : DataFrame, optional
         Features of the actions, indexed by label. It may include actions that were never logged.
     loggers : array-like of shape (n,), optional
-        The id of the logging policy that produced each row.
+        The id of the logging policy that produced each row. It is adjusted for like a context.
 
     Raises
     ------
@@ -215,8 +215,12 @@ class Log:
 
     @property
     def cluster_ids(self) -> Integers | None:
-        """The sorted distinct cluster hashes, or None if there are none or too many to list."""
-        return None if self.statistics.clusters is None else self.statistics.clusters.values
+        """The distinct cluster hashes, or None if there are none or too many to list.
+
+        They are in order of appearance, so that the folds do not depend on the clusters' names.
+        """
+        ids = None if self.statistics.clusters is None else self.statistics.clusters.values
+        return np.sort(ids) if ids is not None and self.blocks.shuffles else ids
 
     @cached_property
     def checksums(self) -> dict[int, int] | None:

@@ -27,14 +27,14 @@ MAX_LISTED_CLUSTERS = 4_096  # with more, hashing balances the folds to within a
 
 @dataclass(frozen=True, eq=False)
 class ClusterIds:
-    """The distinct cluster hashes, sorted, or None above `MAX_LISTED_CLUSTERS`. `+` is a union."""
+    """Cluster hashes in order of appearance, or None above `MAX_LISTED_CLUSTERS`. `+` unites."""
 
     values: Integers | None
 
     @classmethod
     def from_hashes(cls, hashes: Integers) -> ClusterIds:
         distinct = pd.unique(hashes)
-        return cls(np.sort(distinct) if len(distinct) <= MAX_LISTED_CLUSTERS else None)
+        return cls(distinct if len(distinct) <= MAX_LISTED_CLUSTERS else None)
 
     def __add__(self, other: ClusterIds) -> ClusterIds:
         if self.values is None or other.values is None:

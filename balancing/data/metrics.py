@@ -45,11 +45,13 @@ def select_metric_logs(
         raise InputError("No metric is left to optimise. Name one that is not a guardrail.")
     log, logs = assign_units(log), []  # a duplicate is identical in every metric
     for name in dict.fromkeys([*names, *guardrails]):
-        own_costs = (
+        metric_costs = (
             None if costs is None or name != names[0] else resolve_costs(log.action_space, costs)
         )
         by_label = (
-            {} if own_costs is None else dict(zip(log.labels, own_costs.tolist(), strict=True))
+            {}
+            if metric_costs is None
+            else dict(zip(log.labels, metric_costs.tolist(), strict=True))
         )
         metric = Metric(name, name in minimize, name in guardrails, by_label)
         if len(log.metric_names) == 1 and metric == Metric(name):

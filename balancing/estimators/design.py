@@ -201,9 +201,9 @@ class ClippingCorrection:
     def compute_weights(self, design: DesignBlock, action: int) -> Floats | float:
         if design.unclipped_weights is None:
             return 0.0
-        rows = design.by_action[action]
-        unclipped = self.unclipped_factors[action] * design.unclipped_weights[rows.indices]
-        return unclipped - self.base_factors[action] * rows.base_weights
+        group = design.by_action[action]
+        unclipped = self.unclipped_factors[action] * design.unclipped_weights[group.indices]
+        return unclipped - self.base_factors[action] * group.base_weights
 
 
 def build_design(
@@ -228,11 +228,13 @@ def _sum_design(layout: MomentLayout, design: DesignBlock) -> DesignSums:
     term_sums = np.zeros((len(actions), layout.term_count))
     for _, action, terms, weights in design.iterate_terms():
         term_sums[action, : len(terms)] += terms @ weights
-    grams = np.array([_compute_fold_grams(layout, rows, design.cluster_folds) for rows in actions])
+    grams = np.array(
+        [_compute_fold_grams(layout, group, design.cluster_folds) for group in actions]
+    )
     block, squares, unclipped = design.block, design.residuals**2, design.unclipped_weights
 
     def sum_eligible(values: Floats) -> Floats:
-        return np.array([values[rows.indices].sum() for rows in actions])
+        return np.array([values[group.indices].sum() for group in actions])
 
     if block.reward_variances is not None:
         variances = block.reward_variances / design.reward_scale**2
@@ -249,7 +251,7 @@ def _sum_design(layout: MomentLayout, design: DesignBlock) -> DesignSums:
         sum_eligible(block.compute_squares(design.base_weights) * squares),
         residual_sums if design.logged_moments is None else residual_sums.sum(keepdims=True),
         sum_eligible(block.decision_counts),
-        Maximum(np.array([rows.base_weights.max(initial=0) for rows in actions])),
+        Maximum(np.array([group.base_weights.max(initial=0) for group in actions])),
         Maximum(block.row_weights.max(initial=0, keepdims=True)),
         None if unclipped is None else sum_eligible(unclipped),
         design.ratio_sum,
@@ -257,10 +259,10 @@ def _sum_design(layout: MomentLayout, design: DesignBlock) -> DesignSums:
 
 
 def _compute_fold_grams(
-    layout: MomentLayout, rows: ActionDesign, folds: Integers | None
+    layout: MomentLayout, group: ActionDesign, folds: Integers | None
 ) -> list[Floats]:
-    matrix = rows.select_columns(layout.gram_columns)
+    matrix = group.select_columns(layout.gram_columns)
     if folds is None:
-        return [compute_gram(matrix, rows.base_weights)]
-    masks = folds[rows.indices] == np.arange(CLUSTER_FOLD_COUNT)[:, None]
-    return [compute_gram(matrix[mask], rows.base_weights[mask]) for mask in masks]
+        return [compute_gram(matrix, group.base_weights)]
+    masks = folds[group.indices] == np.arange(CLUSTER_FOLD_COUNT)[:, None]
+    return [compute_gram(matrix[mask], group.base_weights[mask]) for mask in masks]

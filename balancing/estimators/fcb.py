@@ -51,8 +51,8 @@ class FCB(Balancer):
     reward_model : "auto", scikit-learn estimator, array of shape (n, K) or None, default="auto"
         As for `DR`. With None the weights do not depend on the rewards.
     constraints : sequence of Constraint, default=()
-        Applied to each action's weights, as shares of that action's total. Where actions share
-        one program through `action_features`, they apply to the weights of all rows.
+        Applied to each action's weights, as shares of that action's total. Where actions are
+        pooled in one program through `action_features`, they apply to the weights of all rows.
     solver : str or Solver, default="auto"
         As for `solve`.
     propensity_model : str, scikit-learn classifier, array of shape (n,) or None, default="auto"
@@ -177,12 +177,12 @@ def _build_problem_gram(
 
 
 def _build_problem_arrays(
-    factors: Floats, mean_base_weights: Floats, shares: Floats, action: int, rows: ActionDesign
+    factors: Floats, mean_base_weights: Floats, shares: Floats, action: int, group: ActionDesign
 ) -> ProblemArrays:
     scales = factors[action]
-    moments = rows.matrix[:, : len(scales)]  # without a reward model, the residual is excluded
+    moments = group.matrix[:, : len(scales)]  # without a reward model, the residual is excluded
     if sparse.issparse(moments):
         moments = moments @ sparse.diags_array(scales)
     elif (scales != 1).any():
         moments = moments * scales
-    return ProblemArrays(moments, mean_base_weights[action] / rows.base_weights, shares[action])
+    return ProblemArrays(moments, mean_base_weights[action] / group.base_weights, shares[action])

@@ -19,13 +19,13 @@ CLUSTER_FOLD_COUNT = 10  # of the outcome regression, on a log with clusters
 class MomentLayout:
     """Named indices.
 
-    Design columns: the shared moments, the action moments, the learned terms, the residual.
-    Gram columns: the same with only the regressed shared moments, and then a constant.
+    Design columns: the common moments, the action moments, the learned terms, the residual.
+    Gram columns: the same with only the regressed common moments, and then a constant.
     """
 
     common_names: list[str]  # moments of the contexts, equal for all actions
     action_names: tuple[str, ...]  # moments that depend on the action, such as POLICY
-    regressed_common: Integers  # the shared moments that are regressors
+    regressed_common: Integers  # the common moments that are regressors
     term_count: int = 0  # an action that has fewer learned terms is padded with zeros
 
     @property
@@ -73,7 +73,7 @@ class MomentLayout:
 
 
 def select_regressors(scales: Floats, data: EvaluationData) -> Integers:
-    """Return the indices of the shared moments with the largest `scales`, within the limits."""
+    """Return the indices of the common moments with the largest `scales`, within the limits."""
     gram_count = len(data.program_labels) * (
         1 if data.sample.clusters is None else CLUSTER_FOLD_COUNT
     )

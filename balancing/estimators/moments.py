@@ -20,6 +20,7 @@ from balancing.data.encoding import validate_moment_count
 from balancing.data.evaluation import EvaluationData
 from balancing.data.statistics import ColumnStatistics
 from balancing.errors import InputError, format_names
+from balancing.estimators.tuning import TUNING
 from balancing.nuisance.fitting import is_model_name
 
 if TYPE_CHECKING:
@@ -51,9 +52,7 @@ def validate_moments(moments: Any) -> None:
 
 def fit_moment_map(data: EvaluationData, moments: Any, random_state: int) -> MomentMap:
     if is_model_name(moments, "kernel") and data.feature_names:
-        from balancing.estimators.kernel import fit_kernel_moments  # imports scikit-learn
-
-        return fit_kernel_moments(data, random_state)
+        return _fit_kernel_moments(data, random_state)
     if isinstance(moments, str):
         return _build_polynomial_moments(data, moments)
     return _fit_transformer_moments(data, moments, random_state)
@@ -151,3 +150,35 @@ def _fit_transformer_moments(
             names, np.ones(len(scales)), transformer, model_input, 1 / scales
         )
     return _TransformerMoments(names, scales, transformer, model_input, None)
+
+
+@dataclass(frozen=True, eq=False)
+class _KernelMoments:
+    names: list[str]
+    scales: Floats
+    feature_factors: Floats  # standardise raw features for the kernel
+    nystroem: Any
+
+    def transform(self, block: EncodedBlock) -> Matrix:
+        if not len(block):
+            return np.empty((0, len(self.names)))
+        components = self.nystroem.transform(block.features * self.feature_factors)
+        return stack_columns([block.features, TUNING.kernel_scale * components])
+
+
+def _fit_kernel_moments(data: EvaluationData, random_state: int) -> _KernelMoments:
+    """Append Nyström features of a Gaussian kernel.
+
+    The bandwidth is the mean squared distance between rows, divided by `kernel_sharpness`.
+    """
+    from sklearn.kernel_approximation import Nystroem  # deferred: the import takes a second
+
+    scales = data.feature_scales
+    factors = np.ones(len(scales)) if data.standardised else 1 / scales
+    gamma = TUNING.kernel_sharpness / (2 * float(np.sum((scales * factors) ** 2)) or 1.0)
+    count = min(TUNING.kernel_components, len(data.sample))
+    nystroem = Nystroem(gamma=gamma, n_components=count, random_state=random_state)
+    nystroem.fit(data.sample.features * factors)
+    names = data.feature_names + [f"kernel{index}" for index in range(count)]
+    component_scales = np.full(count, TUNING.kernel_scale / np.sqrt(count))
+    return _KernelMoments(names, np.append(scales, component_scales), factors, nystroem)

@@ -97,9 +97,9 @@ def _build_design_block(
 
 
 def _build_problem_arrays(
-    is_focused: bool, layout: MomentLayout, action: int, rows: ActionDesign
+    is_focused: bool, layout: MomentLayout, action: int, group: ActionDesign
 ) -> ProblemArrays:
-    moments, probabilities = rows.matrix[:, : layout.moment_count], rows.target_probabilities
+    moments, probabilities = group.matrix[:, : layout.moment_count], group.target_probabilities
     moments = scale_rows(moments, probabilities) if is_focused else moments
-    penalty = None if rows.row_weights is None else 1 / rows.row_weights
+    penalty = None if group.row_weights is None else 1 / group.row_weights
     return ProblemArrays(moments, penalty, probabilities)

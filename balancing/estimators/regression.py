@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from balancing._arrays import MIN_PRODUCT_ROWS, Floats, split_rows
+from balancing._formulas import add_ridge
 from balancing.estimators.design import Design, DesignBlock
 from balancing.estimators.layout import MomentLayout
 
@@ -63,11 +64,11 @@ class OutcomeRegression:
 
     def compute_residuals(self, design: DesignBlock, action: int) -> HeldOutResiduals:
         """Return the residuals of one action's rows, each from a fit without one decision."""
-        rows = design.by_action[action]
-        matrix = rows.select_columns(self.layout.regressor_columns)
-        residuals = design.residuals[rows.indices]
+        group = design.by_action[action]
+        matrix = group.select_columns(self.layout.regressor_columns)
+        residuals = design.residuals[group.indices]
         if self.fold_coefficients is not None and design.cluster_folds is not None:
-            folds = design.cluster_folds[rows.indices]
+            folds = design.cluster_folds[group.indices]
             for chunk, regressors in self._iterate_regressors(matrix, action):
                 fits = regressors @ self.fold_coefficients[action].T
                 residuals[chunk] -= fits[np.arange(len(fits)), folds[chunk]]
@@ -82,9 +83,9 @@ class OutcomeRegression:
                 panel = slice(start, start + PANEL_COLUMNS)
                 products = regressors[:, start:] @ triangle[start:, panel]
                 leverage[chunk] += np.einsum("ij,ij->i", products, regressors[:, panel])
-        leverage *= rows.base_weights * self.weight_scales[action]
+        leverage *= group.base_weights * self.weight_scales[action]
         if design.block.counts is not None:
-            leverage /= design.block.counts[rows.indices]
+            leverage /= design.block.counts[group.indices]
         factors = 1 / np.maximum(1 - leverage, 1e-6)
         return HeldOutResiduals(residuals * factors, factors)
 
@@ -123,12 +124,10 @@ def fit_outcome_regression(design: Design, ridge: Floats) -> OutcomeRegression:
         grams -= shift[..., None] * grams[..., None, constant, :]
         grams -= grams[..., constant, None] * shift[..., None, :]
         inputs = np.append(layout.gram_regressors, constant)
-        normals, diagonal = grams[..., inputs[:, None], inputs], np.arange(len(inputs))
-        normals[..., diagonal, diagonal] *= 1 + 1e-12
-        normals[..., diagonal, diagonal] += np.append(
-            ridge[layout.regressor_columns], INTERCEPT_RIDGE
-        )
-        return normals, grams[..., inputs, layout.gram_residual, None]
+        normals = grams[..., inputs[:, None], inputs]
+        penalties = np.append(ridge[layout.regressor_columns], INTERCEPT_RIDGE)
+        penalties = penalties + 1e-12 * normals.diagonal(axis1=-2, axis2=-1)
+        return add_ridge(normals, penalties), grams[..., inputs, layout.gram_residual, None]
 
     normals, right_sides = build_normal_equations(sums.grams[:, None])
     inverses, fold_coefficients = np.linalg.inv(normals), None

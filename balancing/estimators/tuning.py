@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from balancing._arrays import Floats
+from balancing._formulas import compute_kept_fraction
 from balancing.data.evaluation import EvaluationData
 from balancing.estimators.design import ClippingCorrection, Design
 from balancing.estimators.layout import OTHER_PREDICTION, POLICY, PREDICTION
@@ -33,9 +34,7 @@ class FCBTuning:
     # A correction with z-score z keeps the share  min_share + (1 − min_share)·z²/(z² + half_z²).
     min_share: float = 0.2
     half_squared_z: float = 3.0
-    full_policy_r_squared: float = (
-        0.5  # of the reward on π, at which shrinkage to the model is full
-    )
+    full_policy_r_squared: float = 0.5  # of the reward on π, at which shrinkage is full
     pooled_variance_share: float = 0.05
 
     # The pooled program. A change of its base weights is taken as far as the squared bias that it
@@ -104,7 +103,7 @@ def choose_lam(design: Design) -> float:
 
 
 def _compute_kept_share(correction: float, variance: float) -> float:
-    signal = correction**2 / (correction**2 + TUNING.half_squared_z * variance + 1e-24)
+    signal = compute_kept_fraction(correction**2, TUNING.half_squared_z * variance + 1e-24)
     return TUNING.min_share + (1 - TUNING.min_share) * signal
 
 
@@ -116,11 +115,11 @@ def choose_unclipped_share(data: EvaluationData, clipped: Design, ridge: Floats)
     regression, block = fit_outcome_regression(clipped, ridge), clipped.blocks.block
     correction = ClippingCorrection.from_design(clipped)
     effects, errors = np.zeros((2, len(block.block)))
-    for action, rows in enumerate(block.by_action):
+    for action, group in enumerate(block.by_action):
         residuals = regression.compute_residuals(block, action)[0]
-        effects[rows.indices] = correction.compute_weights(block, action) * residuals
-        weights = correction.base_factors[action] * rows.base_weights
-        errors[rows.indices] = (weights - 1 / len(data.sample)) * residuals
+        effects[group.indices] = correction.compute_weights(block, action) * residuals
+        weights = correction.base_factors[action] * group.base_weights
+        errors[group.indices] = (weights - 1 / len(data.sample)) * residuals
     variance, strength = float(effects @ effects), 1.0
     if clipped.has_known_propensities:
         # These weights are unbiased, so clip only as far as they dominate the gain's variance.

@@ -1,13 +1,4 @@
-"""`Score`: an estimate as a linear expression in weightings. Every estimand is one, or a ratio.
-
-| Estimand   | Expression                                                    |
-| ---------- | ------------------------------------------------------------- |
-| Value      | score(π)                                                      |
-| Gain       | score(π) − score(logged)                                      |
-| Difference | score(π) − score(π′)                                          |
-| Effect     | score(always 1) − score(always 0), on one population          |
-| Lift       | (score(π) − baseline) / baseline                              |
-"""
+"""`Score`: a linear expression in weightings. Every estimand is one, or a ratio of two."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from balancing._arrays import Floats, Integers, to_dense
+from balancing._formulas import add_ridge
 from balancing._validation import validate_number
 from balancing.data.encoded_block import EncodedBlock
 from balancing.data.evaluation import EvaluationData
@@ -172,7 +173,7 @@ def _compute_explained_variances(
     explained, squared_error = np.zeros((len(names), 2)), 0.0
     for gram in grams[grams[:, 0, 0] > 0]:
         count, ridge = gram[0, 0], RIDGE * gram[0, 0]
-        inverse = np.linalg.inv(gram[:-2, :-2] + ridge * np.eye(len(context_names)))
+        inverse = np.linalg.inv(add_ridge(gram[:-2, :-2], ridge))
         coefficients, degrees = inverse @ gram[:-2, -2:], 1 - ridge * inverse.diagonal()
         errors = (gram[-2:, -2:] - gram[-2:, :-2] @ coefficients).diagonal().clip(0)
         noise = errors / max(count - degrees.sum(), 1.0)

@@ -99,8 +99,8 @@ class RawColumn:
         texts = encoded.dictionary
         if (is_irregular := ~match_regex(texts, NORMALIZED_PATTERN)).any():
             irregular = texts.filter(is_irregular).to_pylist()
-            normalized = [normalise_whitespace(text.strip("\0")) for text in irregular]
-            texts = pc.replace_with_mask(texts, is_irregular, pa.array(normalized, texts.type))
+            normalised = [normalise_whitespace(text.strip("\0")) for text in irregular]
+            texts = pc.replace_with_mask(texts, is_irregular, pa.array(normalised, texts.type))
         return encoded.indices.to_numpy(), texts
 
     def build_error(self, is_invalid: np.ndarray, problem: str) -> InputError:

@@ -15,6 +15,8 @@ from balancing.errors import InputError
 from balancing.io import parquet
 from balancing.io.output import write_atomically
 
+FORMULA_PATTERN = r"\s*[=+\-@]|[\t\r]"
+NUMBER_PATTERN = r"[+-]?[0-9]+(?:[.,][0-9]+)?"
 PARTITIONS_PER_BATCH = 8
 UNSUPPORTED_SUFFIXES = {
     ".json",
@@ -71,3 +73,23 @@ def write_table(frame: Any, path: str | os.PathLike[str], inputs: Iterable[Path]
             table = pa.Table.from_pandas(batch, preserve_index=False)
             writer = writer or _open_writer(temporary_path, table.schema, stack)
             writer.write_table(table)
+
+
+def escape_formulas(table: pd.DataFrame, path: str) -> tuple[pd.DataFrame, int]:
+    """Prefix an apostrophe to each formula, unless `path` is Parquet. Also return their count."""
+    if parquet.SUFFIXES.intersection(map(str.lower, Path(path).suffixes[-2:])):
+        return table, 0
+    columns, count = {}, 0
+    for name, column in table.items():
+        if pd.api.types.is_string_dtype(column.dtype):
+            column, cell_count = _escape_texts(column)
+            count += cell_count
+        header, cell_count = _escape_texts(pd.Series([name]))
+        columns[header[0]], count = column, count + cell_count
+    return pd.DataFrame(columns), count
+
+
+def _escape_texts(values: pd.Series) -> tuple[pd.Series, int]:
+    texts = values.astype("str")
+    is_formula = texts.str.match(FORMULA_PATTERN) & ~texts.str.fullmatch(NUMBER_PATTERN)
+    return texts.mask(is_formula, "'" + texts), int(is_formula.sum())

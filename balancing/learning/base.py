@@ -27,7 +27,7 @@ from balancing.data.prediction_trace import (
 from balancing.data.row_sketch import RowSketch, sketch_contexts, sketch_rows
 from balancing.data.validators import validate_contexts
 from balancing.errors import InputError, format_names
-from balancing.learning.arguments import OUTCOME_ARGUMENTS, collect_log_arguments
+from balancing.learning.inputs import OUTCOME_ARGUMENTS, collect_log_arguments
 from balancing.learning.scoring import estimate_value
 
 METADATA_REQUESTS = dict.fromkeys(OUTCOME_ARGUMENTS, True) | {"actions": UNUSED}

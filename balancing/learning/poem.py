@@ -26,7 +26,6 @@ from balancing.learning.inputs import (
     reject_multilabel_argument,
 )
 from balancing.learning.objective import MAX_LOG_RATIO, Objective, compute_scores
-from balancing.learning.rare_actions import drop_rare_actions, restore_rare_actions
 from balancing.learning.records import (
     decode_array,
     decode_value,
@@ -34,7 +33,7 @@ from balancing.learning.records import (
     encode_value,
     serialise_encoding,
 )
-from balancing.learning.training import train_policy
+from balancing.learning.training import drop_rare_actions, restore_rare_actions, train_policy
 
 CLIP_GRID = (10.0, 100.0)
 CLIP_GRID_OUTPUT_COUNT = 20  # with more outputs, the grid is scaled in proportion

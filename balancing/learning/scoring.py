@@ -4,6 +4,7 @@ import numpy as np
 from sklearn.linear_model import Ridge
 
 from balancing._arrays import Floats, Matrix
+from balancing._formulas import compute_doubly_robust_scores
 from balancing.data.log import Log
 from balancing.data.units import rank_units
 from balancing.nuisance.fitting import estimate_propensities
@@ -38,4 +39,7 @@ def estimate_value(log: Log, probabilities: Floats) -> float:
             model = fit_baseline(features[training], rewards[training], weights[training])
             baseline[test] = model.predict(features[test])
     ratios = probabilities / resolve_propensities(log, 0)
-    return float(np.average(baseline + ratios * (rewards - baseline), weights=weights))
+    scores = compute_doubly_robust_scores(
+        baseline[:, None], np.zeros(len(log), int), rewards, ratios
+    )
+    return float(np.average(scores[:, 0], weights=weights))

@@ -35,7 +35,7 @@ class Problem:
     lam : float
         λ. It may be 0 only with a `NormBall` or `MinEffectiveSize`.
     penalty : array-like of shape (row_count,), optional
-        d, which must be positive. By default, all ones. A Series is aligned with a DataFrame's rows.
+        d, which must be positive. By default, all ones. A Series is aligned by index.
     constraints : sequence of Constraint, default=()
     names : sequence of str, optional
         The moments' names, by which constraints can select them.

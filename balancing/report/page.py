@@ -2,13 +2,14 @@
 
 import base64
 import io
+import math
 import platform
 import reprlib
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -16,7 +17,10 @@ from balancing import __version__
 from balancing.decision.contrast import SingleActionComparison, compute_robustness
 from balancing.decision.ranking import Decision
 from balancing.errors import require_extra
-from balancing.report import bars, diagnostics, plots, sentences, tables, text
+from balancing.inference.estimate import Estimate
+from balancing.inference.sensitivity import Sensitivity
+from balancing.report import diagnostics, plots, sentences, tables, text
+from balancing.report.tables import ContrastTable
 from balancing.result import Result
 
 require_extra("report", "jinja2", feature="The HTML report")
@@ -24,6 +28,7 @@ import jinja2  # noqa: E402
 from matplotlib import rc_context  # noqa: E402
 from matplotlib.figure import Figure  # noqa: E402
 
+MAX_CONTEXT_BARS = 5
 REPORTED_PACKAGES = ("numpy", "scipy", "pandas", "scikit-learn", "cvxpy", "osqp")
 # Labels are SVG text elements, not paths; the fixed salt makes the output deterministic.
 SVG_RC_PARAMS: dict[Any, Any] = {
@@ -107,7 +112,12 @@ def render_page(content: PageContent) -> str:
         undefined=jinja2.StrictUndefined,
     )
     environment.globals.update(
-        bars=bars, diagnostics=diagnostics, sentences=sentences, tables=tables, text=text
+        compute_interval_bars=compute_interval_bars,
+        compute_strength_bars=compute_strength_bars,
+        diagnostics=diagnostics,
+        sentences=sentences,
+        tables=tables,
+        text=text,
     )
     decision, result = content.decision, content.decision.result
     actions = result.diagnostics.sort_values("policy_share", ascending=False, kind="stable")
@@ -122,3 +132,61 @@ def render_page(content: PageContent) -> str:
         action_table=diagnostics.build_action_table(actions),
         settings=_format_settings(result),
     )
+
+
+class IntervalBar(NamedTuple):
+    low: float
+    value: float
+    high: float
+    zero: float
+
+
+class StrengthBar(NamedTuple):
+    label: str
+    strength: float
+    width: float
+    is_threshold: bool  # a robustness value, and not a recorded context
+
+
+def compute_interval_bars(table: ContrastTable) -> list[IntervalBar | None]:
+    """Return a CSS bar for each row, in percent. Metrics have their own scales; others have one."""
+    differences = [row.contrast.difference if row.contrast else None for row in table.rows]
+    points = [_list_finite_points(difference) for difference in differences]
+    if table.label_header == "metric":
+        extents = [max(map(abs, row), default=0.0) for row in points]
+        ranges = [(-extent, extent) for extent in extents]
+    else:
+        shared = [0.0, *(point for row in points for point in row)]
+        ranges = [(min(shared), max(shared))] * len(points)
+    return [
+        difference and _scale_interval(difference, *limits)
+        for difference, limits in zip(differences, ranges, strict=True)
+    ]
+
+
+def _list_finite_points(difference: Estimate | None) -> list[float]:
+    points = (difference.value, *difference.interval) if difference else ()
+    return [point for point in points if math.isfinite(point)]
+
+
+def _scale_interval(difference: Estimate, minimum: float, maximum: float) -> IntervalBar:
+    def scale_point(point: float) -> float:
+        point = min(max(difference.value if math.isnan(point) else point, minimum), maximum)
+        return round(100 * (point - minimum) / (maximum - minimum), 2) if maximum > minimum else 50
+
+    low, high = difference.interval
+    return IntervalBar(*map(scale_point, (low, difference.value, high, 0.0)))
+
+
+def compute_strength_bars(sensitivity: Sensitivity) -> Sequence[StrengthBar]:
+    """Return bars for the robustness values and the strongest recorded contexts, on one scale."""
+    entries = [("To move the difference to zero", sensitivity.robustness_value, True)]
+    if sensitivity.interval_robustness_value > 0:
+        entries.append(("To make it insignificant", sensitivity.interval_robustness_value, True))
+    strengths = sensitivity.contexts["strength"].dropna().head(MAX_CONTEXT_BARS)
+    entries += [(f"Recorded: {name}", strength, False) for name, strength in strengths.items()]
+    maximum = max(strength for _, strength, _ in entries) or 1.0
+    return [
+        StrengthBar(label, strength, round(100 * strength / maximum, 2), is_threshold)
+        for label, strength, is_threshold in entries
+    ]

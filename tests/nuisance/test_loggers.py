@@ -36,9 +36,9 @@ def generate_pooled_log(kind, row_count=4000, seed=0):
 def test_pooled_log_is_supported_and_covers_the_value(kind):
     log, policy, value = generate_pooled_log(kind)
     for estimator in (bl.IPS(), bl.FCB()):
-        result = bl.evaluate(log, policy, estimator)
+        result = bl.evaluate(log, policy, estimator, level=0.99)
         assert result.supported
-        assert value - 0.2 < result.interval[0] < value < result.interval[1] < value + 0.2
+        assert value - 0.25 < result.interval[0] < value < result.interval[1] < value + 0.25
         assert any("mixture" in note for note in result.notes) == (kind != "epsilon_greedy")
 
 

@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import osqp
+import pandas as pd
 import pytest
 from scipy import sparse
 
@@ -267,3 +268,20 @@ def test_newton_is_certified_on_heavy_tailed_raw_moments(seed):
     )
     problem = bl.Problem(moments, 3 * moments.mean(axis=0) * rng.random(10), 1e-2)
     assert bl.solve(problem, "newton").certificate.optimal
+
+
+def test_problem_aligns_labelled_arguments_by_name():
+    rng = np.random.default_rng(0)
+    moments = pd.get_dummies(pd.Series(rng.choice(["young", "middle", "old"], 90), range(1, 91)))
+    margins, penalty = (
+        {"young": 0.2, "middle": 0.5, "old": 0.3},
+        pd.Series(rng.random(90) + 1, moments.index),
+    )
+    expected = bl.Problem(moments.to_numpy(float), [0.5, 0.3, 0.2], 1.0, penalty.to_numpy())
+    for target in (margins, pd.Series(margins)):
+        problem = bl.Problem(moments, target, 1.0, penalty[::-1])
+        assert problem.names == ("middle", "old", "young")
+        assert (problem.target == expected.target).all()
+        assert (problem.penalty == expected.penalty).all()
+    with pytest.raises(bl.InputError, match="target has the labels 'young', 'middle', 'aged'"):
+        bl.Problem(moments, pd.Series(margins).rename({"old": "aged"}), 1.0)

@@ -60,10 +60,10 @@ def build_leaf(table: ScoreTable, ranking: Ranking, has_budget: bool) -> tuple[L
     An order by the leaf's own scores replaces `ranking` if it is no worse and, under a budget, no
     more expensive.
     """
-    own = rank_actions(table)
-    candidates = [_promote_actions(own, ranking[0]), ranking]
+    local_ranking = rank_actions(table)
+    candidates = [_promote_actions(local_ranking, ranking[0]), ranking]
     if table.available is not None:
-        candidates.append(own)
+        candidates.append(local_ranking)
     scores, costs = (each.sum(axis=0) for each in evaluate_rankings(table, candidates))
     best = int(np.where(has_budget & (costs > costs[1]), -np.inf, scores).argmax())
     positions = np.argsort(candidates[best])[_select_actions(table, candidates[best])]

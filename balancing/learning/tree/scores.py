@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from balancing._arrays import Floats, Integers
+from balancing._formulas import compute_doubly_robust_scores
 from balancing.data.actions import ActionSpace
 from balancing.data.encoded_block import take_rows
 from balancing.data.evaluation import EvaluationData, prepare_logged_actions
@@ -51,10 +52,9 @@ def compute_log_scores(log: Log, costs: Floats, random_state: int) -> ScoreTable
     block, predictions = data.blocks.block, fit_nuisance_models(data, spec).blocks.block
     assert predictions.rewards is not None
     assert predictions.propensities is not None
-    scores = np.array(predictions.rewards, float)
-    residuals = block.rewards - block.select_logged(scores)
-    corrections = residuals * _shrink_ratios(data, predictions.propensities)
-    scores[np.arange(len(block)), block.actions] += corrections
+    ratios = _shrink_ratios(data, predictions.propensities)
+    scores = compute_doubly_robust_scores(predictions.rewards, block.actions, block.rewards, ratios)
+    corrections = block.select_logged(scores) - block.select_logged(predictions.rewards)
     scores = log.metric.sign * scores - costs
     sizes = log.action_space.effective_counts
     is_supported = sizes >= min(MIN_ACTION_COUNT, MIN_RELATIVE_ACTION_COUNT * float(sizes.max()))

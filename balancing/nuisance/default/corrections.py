@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import softmax
 
 from balancing._arrays import Floats, Integers, split_rows
+from balancing._formulas import apply_softmax, compute_kept_fraction, solve_ridge
 from balancing.data.encoded_block import EncodedBlock, take_rows
 from balancing.nuisance.base import LearnedMoments, ModelLoss
 from balancing.nuisance.default.terms.regression import subsample_indices
@@ -138,15 +138,14 @@ def fit_reward_correction(sample: EncodedBlock, fits: Floats, rewards: Floats) -
     residuals = (rewards - fits).astype(float)
     means, scales = inputs.mean(axis=1), inputs.std(axis=1) + 1e-3
     inputs = (inputs - means[:, None]) / scales[:, None]
-    ridge = TUNING.correction_ridge * np.eye(len(inputs))
-    slopes = np.linalg.solve(inputs @ inputs.T + ridge, inputs @ residuals)
+    slopes = solve_ridge(inputs @ inputs.T, inputs @ residuals, TUNING.correction_ridge)
     changes = slopes @ inputs
     # The Wald statistic of the fitted direction, robust to heteroskedasticity and clustering.
     noise = np.sum((changes * (residuals - changes)) ** 2) * sample.compute_design_effect()
-    share = 1 - TUNING.correction_threshold * noise / max((changes @ changes) ** 2, 1e-300)
-    if not share > 0 or not changes.any():
+    threshold = TUNING.correction_threshold * noise
+    if not (kept := compute_kept_fraction((changes @ changes) ** 2 - threshold, threshold)):
         return None
-    slopes, offset = share * slopes / scales, share * residuals.mean()
+    slopes, offset = kept * slopes / scales, kept * residuals.mean()
     return np.append(slopes, offset - slopes @ means).astype(np.float32)
 
 
@@ -158,8 +157,7 @@ def _build_propensity_inputs(propensities: Floats, policy: Floats) -> Floats:
 def _compute_probabilities(
     coefficients: Floats, inputs: Floats, available: np.ndarray | None
 ) -> Floats:
-    logits = np.tensordot(coefficients.astype(np.float32), inputs, 1)
-    return softmax(logits if available is None else np.where(available, logits, -np.inf), axis=1)
+    return apply_softmax(np.tensordot(coefficients.astype(np.float32), inputs, 1), available)
 
 
 @dataclass(frozen=True, eq=False)
@@ -195,14 +193,15 @@ def fit_propensity_correction(sample: EncodedBlock, stored: StoredPredictions) -
     for iteration in range(TUNING.correction_iterations):
         weighted = inputs * _compute_probabilities(coefficients, inputs, available)
         means = np.einsum("jik->ji", weighted)
-        hessian = weighted.reshape(3, -1) @ flat.T - means @ means.T + np.eye(3)
+        hessian = weighted.reshape(3, -1) @ flat.T - means @ means.T
         gradient = totals - means.sum(axis=1, dtype=float) - (coefficients - start)
-        step = np.linalg.solve(hessian, gradient)
+        step = solve_ridge(hessian, gradient, 1.0)
         if not iteration:  # the score test
             evidence = float(step @ gradient) / sample.compute_design_effect()
         if evidence <= TUNING.correction_threshold:
             return None
-        coefficients = coefficients + step / max(1.0, 2 * np.abs(step).max())
+        coefficients = coefficients + step / max(1.0, 2 * float(np.abs(step).max()))
         if step @ gradient < 0.5:
             break
-    return start + (1 - TUNING.correction_threshold / evidence) * (coefficients - start)
+    threshold = TUNING.correction_threshold
+    return start + compute_kept_fraction(evidence - threshold, threshold) * (coefficients - start)

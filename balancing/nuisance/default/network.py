@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import softmax
 
 from balancing._arrays import Floats, Integers
+from balancing._formulas import apply_softmax
 from balancing.data.encoded_block import take_rows
 from balancing.nuisance.default.batch import Batch, TrainingSet
 from balancing.nuisance.default.terms.thresholds import Thresholds
@@ -93,10 +93,7 @@ class Network:
         return outputs[:, :1] + outputs[:, 1 : self.action_count + 1]
 
     def compute_propensities(self, outputs: Floats, available: np.ndarray | None) -> Floats:
-        logits = outputs[:, self.action_count + 1 :]
-        return softmax(
-            logits if available is None else np.where(available, logits, -np.inf), axis=1
-        )
+        return apply_softmax(outputs[:, self.action_count + 1 :], available)
 
 
 def train_network(

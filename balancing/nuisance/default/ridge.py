@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.linear_model import ridge_regression
 
 from balancing._arrays import Floats, Integers, Matrix, stack_columns, to_dense
+from balancing._formulas import add_ridge
 from balancing.nuisance.default.batch import Batch, TrainingSet
 from balancing.nuisance.default.tuning import MODEL_TUNING as TUNING
 
@@ -37,7 +38,7 @@ def _solve_directly(features: Matrix, targets: Floats) -> Floats:
     """
     is_wide = features.shape[1] > features.shape[0]
     gram = to_dense(features @ features.T if is_wide else features.T @ features)
-    normals = gram + np.multiply.outer(TUNING.ridge_penalties, np.eye(len(gram)))
+    normals = add_ridge(gram, np.array(TUNING.ridge_penalties)[:, None])
     solutions = np.hstack([*np.linalg.solve(normals, targets if is_wide else features.T @ targets)])
     return features.T @ solutions if is_wide else solutions
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial.distance import cdist
 from scipy.special import softmax
+from sklearn.decomposition import PCA
 
 from balancing._arrays import Floats, Integers, to_dense
 from balancing.data.encoded_block import EncodedBlock
@@ -48,14 +49,13 @@ def fit_pooled_basis(data: EvaluationData) -> PooledBasis:
     contexts = to_dense(data.sample.features[: TUNING.max_pair_rows, columns])
     components, names = actions.features - actions.features.mean(axis=0), actions.feature_names
     if len(names) > TUNING.max_action_components:
-        components = (
-            components @ _find_principal_axes(components)[:, : TUNING.max_action_components]
-        )
+        components = PCA(svd_solver="full").fit_transform(components)
+        components = components[:, : TUNING.max_action_components]
         names = [f"component {index}" for index in range(1, components.shape[1] + 1)]
     means = contexts.mean(axis=0)
     rotation: Floats = np.eye(len(columns))
     if len(columns) > min(TUNING.max_effect_contexts, TUNING.max_products / max(len(names), 1)):
-        rotation = _find_principal_axes(contexts - means)
+        rotation = PCA(svd_solver="full").fit(contexts).components_.T
     roots = np.sqrt(np.column_stack([actions.target_shares, actions.logged_shares]))
     return PooledBasis(
         columns,
@@ -67,12 +67,6 @@ def fit_pooled_basis(data: EvaluationData) -> PooledBasis:
         (roots - roots.mean(axis=0)) / np.maximum(roots.std(axis=0), 1e-6),
         actions.logged_shares > 0,
     )
-
-
-def _find_principal_axes(centred: Floats) -> Floats:
-    """Return orthonormal columns by decreasing variance, each with a positive largest entry."""
-    axes = np.linalg.svd(centred, full_matrices=False)[2].T
-    return axes * np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(axes.shape[1])])
 
 
 def _cluster_actions(points: Floats) -> Floats:

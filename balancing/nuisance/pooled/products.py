@@ -7,6 +7,7 @@ import numpy as np
 from scipy import linalg
 
 from balancing._arrays import Floats, Integers
+from balancing._formulas import add_ridge, solve_ridge
 from balancing.data.encoded_block import EncodedBlock
 from balancing.nuisance.pooled.basis import PooledBasis
 from balancing.nuisance.pooled.tuning import POOLED_TUNING as TUNING
@@ -95,11 +96,9 @@ def crossfit_products(
             matrix = np.column_stack([layout.build_regressors(sample.take(rows)), rewards[rows]])
             gram += matrix.T @ matrix
     total = grams.sum(axis=0)
-    penalties = np.diag(_choose_penalties(total, layout.groups, len(sample)))
-    coefficients = np.array(
-        [np.linalg.solve(each[:-1, :-1] + penalties, each[:-1, -1]) for each in total - grams]
-    )
-    return np.where(np.diag(penalties) == EXCLUDED_PENALTY, 0.0, coefficients)
+    penalties, training = _choose_penalties(total, layout.groups, len(sample)), total - grams
+    coefficients = solve_ridge(training[:, :-1, :-1], training[:, :-1, -1], penalties)
+    return np.where(penalties == EXCLUDED_PENALTY, 0.0, coefficients)
 
 
 def _choose_penalties(gram: Floats, groups: Integers, row_count: int) -> Floats:
@@ -108,7 +107,7 @@ def _choose_penalties(gram: Floats, groups: Integers, row_count: int) -> Floats:
     normal, right_side, sizes = gram[:-1, :-1], gram[:-1, -1], np.bincount(groups)
     penalties = sizes[groups].astype(float)
     for _ in range(TUNING.evidence_iterations):
-        inverse = linalg.inv(normal + np.diag(penalties), assume_a="pos")
+        inverse = linalg.inv(add_ridge(normal, penalties), assume_a="pos")
         coefficients = inverse @ right_side
         degrees_of_freedom = np.bincount(groups, 1 - penalties * np.diag(inverse)).clip(1e-9)
         error = gram[-1, -1] - coefficients @ (right_side + penalties * coefficients)

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 from balancing._arrays import Floats
+from balancing._formulas import apply_softmax
 from balancing.data.encoded_block import EncodedBlock
 from balancing.data.evaluation import EvaluationData
 from balancing.nuisance.default.terms.regression import subsample_indices
@@ -23,20 +24,10 @@ class PooledPropensityModel:
 
     def predict_propensities(self, block: EncodedBlock) -> Floats:
         scores = self.layout.compute_scores(block, self.coefficients)[:, : block.action_count]
-        modelled = block.select_logged(_apply_softmax(scores + self.intercepts, block.available))
+        modelled = block.select_logged(apply_softmax(scores + self.intercepts, block.available))
         return modelled + TUNING.propensity_shrinkage * (
             self.marginal.predict_propensities(block) - modelled
         )
-
-
-def _apply_softmax(scores: Floats, available: np.ndarray | None) -> Floats:
-    """Overwrite `scores` with the probabilities of the available actions."""
-    if available is not None:
-        scores[~available] = -1e30
-    scores -= scores.max(axis=1, keepdims=True)
-    np.exp(scores.clip(-60, out=scores), out=scores)  # denormal numbers are slow
-    scores /= scores.sum(axis=1, keepdims=True)
-    return scores
 
 
 def fit_pooled_propensity_model(
@@ -67,7 +58,7 @@ def fit_pooled_propensity_model(
         scores = contexts @ layout.arrange_coefficients(products).astype(np.float32) @ columns.T
         scores += (slopes.astype(np.float32) @ inputs).reshape(scores.shape)
         scores += (offsets + intercepts).astype(np.float32)
-        errors = _apply_softmax(scores, sample.available)
+        errors = apply_softmax(scores, sample.available)
         loss = penalties @ parameters**2 / 2 - np.log(errors[logged], dtype=float).sum()
         errors[logged] -= 1
         parts = (contexts.T @ errors @ columns)[*layout.pairs], inputs @ errors.ravel()

@@ -6,10 +6,13 @@ gives each action a shrunk intercept and slopes, for what its features do not ex
 
 from dataclasses import dataclass, replace
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
+from scipy.special import expit
 
 from balancing._arrays import Floats, Integers
+from balancing._formulas import fit_logit, solve_ridge
 from balancing.data.encoded_block import EncodedBlock
 from balancing.data.evaluation import EvaluationData, prepare_evaluation_data
 from balancing.data.log import Log
@@ -17,7 +20,6 @@ from balancing.nuisance.base import ModelLoss
 from balancing.nuisance.default.models import ContextModels
 from balancing.nuisance.default.stack import RewardStack
 from balancing.nuisance.default.tuning import MODEL_TUNING
-from balancing.nuisance.pooled.link import LogisticLink, fit_logistic_link
 from balancing.nuisance.pooled.products import BATCH_ROWS, ProductLayout, crossfit_products
 from balancing.nuisance.pooled.tuning import POOLED_TUNING as TUNING
 
@@ -166,8 +168,8 @@ def _crossfit_effects(
     training = held_out.sum(axis=0) - held_out
 
     def fit_effects(penalties: tuple[float, float]) -> Floats:
-        ridge = np.diag([penalties[0]] + [penalties[1]] * (contexts.shape[1] - 1))
-        return np.linalg.solve(training[..., :-1, :-1] + ridge, training[..., :-1, -1:])[..., 0]
+        ridge = np.repeat(penalties, [1, contexts.shape[1] - 1])
+        return solve_ridge(training[..., :-1, :-1], training[..., :-1, -1], ridge)
 
     def compute_error(penalties: tuple[float, float]) -> float:
         fits = np.einsum("ij,ij->i", contexts, fit_effects(penalties)[folds, actions])
@@ -176,3 +178,23 @@ def _crossfit_effects(
     grid = TUNING.effect_penalties
     intercept = min(product(grid, grid[-1:]), key=compute_error)[0]
     return fit_effects(min(product([intercept], grid), key=compute_error))
+
+
+class LogisticLink(NamedTuple):
+    intercept: float
+    slope: float
+    low: float
+    high: float
+
+    def transform_scores(self, scores: Floats) -> Floats:
+        return self.low + (self.high - self.low) * expit(self.intercept + self.slope * scores)
+
+
+def fit_logistic_link(scores: Floats, rewards: Floats) -> LogisticLink | None:
+    """Return the link of held-out `scores`, if `rewards` is binary and the link fits it better."""
+    values = np.unique(rewards)
+    if len(values) != 2:
+        return None
+    link = LogisticLink(*fit_logit(scores[:, None], rewards == values[1]), *values)
+    errors = [np.sum((rewards - fits) ** 2) for fits in (link.transform_scores(scores), scores)]
+    return link if link.slope > 0 and errors[0] < errors[1] else None

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import expit
-from sklearn.linear_model import LogisticRegression
 
 from balancing._arrays import Floats, Integers
+from balancing._formulas import fit_logit, solve_ridge
 from balancing.nuisance.default.batch import Batch, TrainingSet
 from balancing.nuisance.default.terms.basis import Basis
 from balancing.nuisance.default.terms.regression import (
@@ -71,13 +71,14 @@ def _crossfit_logistic(
     design: Floats, labels: np.ndarray, folds: Integers, fold_count: int
 ) -> Floats:
     """Return each fold's intercept and slopes: one Newton step from the fit on all rows."""
-    model = LogisticRegression(solver="newton-cholesky").fit(design, labels)
-    fit, design = np.append(model.intercept_, model.coef_), np.insert(design, 0, 1, axis=1)
+    fit, design = fit_logit(design, labels), np.insert(design, 0, 1, axis=1)
     probabilities = expit(design @ fit)
     weighted = design.T * (probabilities * (1 - probabilities))
-    hessian, fits = weighted @ design + np.eye(len(fit)), []
+    hessian, fits = weighted @ design, []
     for is_held_out in folds == np.arange(fold_count)[:, None]:
         gradient = (labels - probabilities)[is_held_out] @ design[is_held_out]
-        own_hessian = weighted[:, is_held_out] @ design[is_held_out]
-        fits.append(fit - np.linalg.solve(hessian - own_hessian, gradient))
+        fits.append(
+            fit
+            - solve_ridge(hessian - weighted[:, is_held_out] @ design[is_held_out], gradient, 1.0)
+        )
     return np.array(fits)

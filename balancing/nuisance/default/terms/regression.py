@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from balancing._arrays import Floats, Integers
+from balancing._formulas import solve_ridge
 from balancing.nuisance.default.batch import Batch, TrainingSet
 from balancing.nuisance.default.terms.basis import Basis, Term
 from balancing.nuisance.default.terms.selection import centre_rows, select_terms
@@ -73,8 +74,8 @@ def fit_term_regression(
     basis, fold_indices = Basis.from_columns(columns[:, subset]), range(training.fold_count)
 
     def select(indices: Integers) -> list[Term]:
-        own_groups = groups[indices] if groups.any() else None
-        return select_terms(basis, columns.take(indices, 1), targets[indices], groups=own_groups)
+        subset_groups = groups[indices] if groups.any() else None
+        return select_terms(basis, columns.take(indices, 1), targets[indices], groups=subset_groups)
 
     if len(training.actions) >= TUNING.large_row_count:
         selections = [select(subset)] * training.fold_count
@@ -91,8 +92,10 @@ def fit_term_regression(
         design = values[np.ix_(selected, rows)].astype(float)
         centred = centre_rows(design.copy(), groups[rows])
         normals = centred @ centred.T
-        normals += np.diag(RIDGE * normals.diagonal() + 1e-9)
-        coefficients[fold, selected] = slopes = np.linalg.solve(normals, centred @ targets[rows])
+        penalties = RIDGE * normals.diagonal() + 1e-9
+        coefficients[fold, selected] = slopes = solve_ridge(
+            normals, centred @ targets[rows], penalties
+        )
         residuals = targets[rows] - slopes @ design
         sums, sizes = (
             np.bincount(groups[rows], weights, training.action_count)
