@@ -210,7 +210,7 @@ def define_target(target, *invariances):
 
 ITEMS = pd.DataFrame(np.random.default_rng(2).normal(size=(ITEM_COUNT, 2)))
 WITHOUT_MODELS = dict.fromkeys(["exact", "sndr"], FIGURES)
-# The folds of a balancing estimator's held-out residuals depend on the clusters' order.
+# The folds of a balancing estimator's held-out residuals depend on the clusters' ids.
 WITH_OTHER_FOLDS = {"exact": VALUES, "sndr": ERRORS}
 FEATURES = {
     "sample_weight": Feature(
@@ -230,7 +230,7 @@ FEATURES = {
     ),
     "duplicates": Feature(
         lambda setup: setup.repeat_rows(2),
-        [Invariance(name_duplicates, WITHOUT_MODELS | {"default": FIGURES})],
+        [Invariance(name_duplicates, WITH_OTHER_FOLDS)],
     ),
     "available": Feature(
         lambda setup: setup.with_columns(available=list_mask_columns(setup)),

@@ -217,10 +217,15 @@ class Log:
     def cluster_ids(self) -> Integers | None:
         """The distinct cluster hashes, or None if there are none or too many to list.
 
-        They are in order of appearance, so that the folds do not depend on the clusters' names.
+        Given ids are sorted, so that the folds do not depend on the row order. Duplicate sets keep
+        their order of appearance, so that the folds do not depend on the rows' values.
         """
         ids = None if self.statistics.clusters is None else self.statistics.clusters.values
-        return np.sort(ids) if ids is not None and self.blocks.shuffles else ids
+        return (
+            np.sort(ids)
+            if ids is not None and (self.blocks.shuffles or not self.has_duplicates)
+            else ids
+        )
 
     @cached_property
     def checksums(self) -> dict[int, int] | None:

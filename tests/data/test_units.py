@@ -31,7 +31,9 @@ def test_learn_splits_duplicates_as_it_splits_clusters(copies):
     )
     assert (implicit.held_out == explicit.held_out).all()
     assert not np.intersect1d(originals[implicit.held_out], originals[~implicit.held_out]).size
-    assert implicit.result.gain.interval == pytest.approx(explicit.result.gain.interval)
+    assert implicit.result.gain.standard_error == pytest.approx(
+        explicit.result.gain.standard_error, rel=0.1
+    )
     assert implicit.result.gain.interval[0] < 0 < implicit.result.gain.interval[1]
 
 

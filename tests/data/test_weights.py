@@ -213,4 +213,8 @@ def test_four_aggregated_rows_resolve_simpsons_paradox():
     effect = bl.estimate_effect(log, 1, 0)
     assert effect.value == pytest.approx(-0.0125, abs=1e-4)
     assert effect.supported
-    assert effect.interval[1] - effect.interval[0] < 0.03
+    rates = np.array([0.02, 0.015, 0.1, 0.08])
+    standard_error = np.sqrt(np.sum(rates * (1 - rates) / counts)) / 2
+    assert effect.standard_error == pytest.approx(standard_error, rel=0.01)
+    # The shift is the reward model's error, which varies with the folds.
+    assert np.ptp(effect.interval) - abs(effect.score.bias_bound.shift) < 0.029
