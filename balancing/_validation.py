@@ -32,4 +32,4 @@ def validate_number(
     operators = (">", "<") if exclusive else (">=", "<=")
     bounds = zip(operators, (minimum, maximum), strict=True)
     limits = " and".join(f" {sign} {bound:g}" for sign, bound in bounds if math.isfinite(bound))
-    raise InputError(f"{name} is {value!r}. Pass {kind}{limits}{', or None' * allow_none}.")
+    raise InputError(f"{name} is {value!r:.80}. Pass {kind}{limits}{', or None' * allow_none}.")

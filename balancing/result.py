@@ -183,6 +183,8 @@ class Result:
     def findings(self) -> list[Finding]:
         """Those on the overlap of the value, or else of the gain, and those on the weights."""
         overlap = self.score.overlap.findings or self.gain_score.overlap.findings
+        if any(each.check == "propensities" for each in self.assessment.validity):
+            overlap = []  # wrong propensities also make the sum of π/p fall short
         return [*overlap, *self.assessment.findings]
 
     @property

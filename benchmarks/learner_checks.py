@@ -11,7 +11,7 @@ import numpy as np
 
 import balancing as bl
 from balancing.data.row_sketch import sketch_rows
-from balancing.data.shared_rows import RowComparison
+from balancing.data.training_overlap import RowComparison
 
 
 def fit_linear_uplift(log, context_count):
@@ -50,7 +50,7 @@ def measure_false_findings(rng, replications):
                 contexts = rng.binomial(level_count - 1, 0.4, (size, 3))
                 log = bl.Log(contexts, rng.integers(3, size=size), rng.random(size) < 0.2)
                 sketches.append(sketch_rows(log.contexts, log.block))
-            findings.append(RowComparison(*sketches).has_shared_rows())
+            findings.append(RowComparison(*sketches).has_training_rows())
     print(f"independent discrete logs found in-sample: {sum(findings)} of {len(findings)}")
 
 

@@ -1,6 +1,5 @@
 """`compute_budget_curve`: the gain from spending each budget on the rows of highest priority."""
 
-import re
 from functools import partial
 from typing import Any
 
@@ -25,7 +24,6 @@ from balancing.learning.allocation import build_allocation_path
 from balancing.nuisance.fitting import fit_nuisance_models
 
 BUDGET_COUNT = 21
-CONTROL_LABEL = re.compile(r"(0|false|control|none|nothing|no|holdout|placebo|untreated)\b", re.I)
 
 
 def compute_budget_curve(
@@ -38,6 +36,7 @@ def compute_budget_curve(
     estimator: Estimator | None = None,
     level: float = 0.95,
     metric: Any = None,
+    minimize: bool = False,
 ) -> pd.DataFrame:
     """Estimate the gain over the control action at each budget.
 
@@ -54,25 +53,26 @@ def compute_budget_curve(
     costs : float, mapping or array-like of shape (n,) or (n, K), default=1.0
         The cost of every action but the control, of each action by label, or of each row.
     control : hashable, optional
-        The action without a budget. By default the cheapest, or one labelled like "control" or 0.
+        The action without a budget. Required unless `costs` names a single cheapest action.
     budgets : sequence of float, optional
         Mean costs per decision. By default 21, from 0 to the cost of treating every row.
     estimator : Estimator, optional
         By default `SNDR()`, whose estimates are linear in the policy up to its normalisation.
-    level, metric
-        As for `evaluate`.
+    level, metric, minimize
+        As for `evaluate`. With `minimize`, lower scores are better, and a gain keeps its sign.
 
     Returns
     -------
     DataFrame
         By budget: `budget`, the mean `cost` that is spent, `treated_share`, `gain` before costs
         with its pointwise interval `low` to `high`, `standard_error` and `supported`.
+        `attrs["control"]` is the control's label.
     """
     estimator = SNDR() if estimator is None else estimator
     validate_arguments(log, estimator, level)
-    log = select_metric(log, metric)
+    log = select_metric(log, metric, None, minimize)
     cost_matrix, base = _resolve_cost_matrix(log, costs, control)
-    score_matrix = _to_action_matrix(log, scores, "scores", base)
+    score_matrix = log.metric.sign * _to_action_matrix(log, scores, "scores", base)
     if np.ndim(scores) == 1 and len(log.labels) > 2:
         raise InputError(
             f"scores is one column, but the log has {len(log.labels)} actions. Pass a column of "
@@ -103,7 +103,9 @@ def compute_budget_curve(
             | {"low": low, "high": high, "standard_error": standard_error}
             | {"supported": contrast.supported}
         )
-    return pd.DataFrame(records)
+    table = pd.DataFrame(records)
+    table.attrs["control"] = log.labels[base]
+    return table
 
 
 def _take_block_rows(matrix: Floats, block: EncodedBlock) -> Floats:
@@ -138,21 +140,17 @@ def _find_control(log: Log, control: Any, costs: Floats | None) -> int:
         candidates = list(range(len(log.labels)))
         if costs is not None:
             candidates = np.flatnonzero(costs == costs.min()).tolist()
-        if len(candidates) > 1:
-            candidates = [k for k in candidates if _is_control_label(log.labels[k])]
     if len(candidates) != 1:
-        problem = "control is required" if control is None else f"control is {control!r}"
+        problem = (
+            "control is required, since no single action is the cheapest"
+            if control is None
+            else f"control is {control!r}"
+        )
         raise InputError(
             f"{problem}. Name the action that is taken without a budget: one of "
             f"{format_names(log.labels)}."
         )
     return candidates[0]
-
-
-def _is_control_label(label: Any) -> bool:
-    return (
-        bool(CONTROL_LABEL.match(label.replace("_", " "))) if isinstance(label, str) else label == 0
-    )
 
 
 def _to_action_matrix(log: Log, values: Any, argument: str, base: int) -> Floats:

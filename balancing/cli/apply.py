@@ -10,7 +10,7 @@ import pandas as pd
 
 from balancing.api.storage import load_policy
 from balancing.cli.logs import split_names
-from balancing.data.encoding import encode_levels
+from balancing.data.encoding import count_unseen_levels, describe_unseen_levels
 from balancing.errors import InputError, format_names
 from balancing.io.discovery import find_files, reject_output_in_dataset
 from balancing.io.new_rows import NewRows, read_new_rows
@@ -87,10 +87,5 @@ def _describe_unknown_values(
         column = contexts[name]
         if count := column.isna().sum():
             yield f"{name!r} is missing in {count:,} of {len(column):,} rows."
-        if known is not None:
-            unseen = column[column.notna() & (encode_levels(column, known) < 0)]
-            if len(unseen):
-                yield (
-                    f"{name!r} has a level that was not seen in training in {len(unseen):,} of "
-                    f"{len(column):,} rows: {format_names(unseen.unique(), 5)}."
-                )
+        if known is not None and (counts := count_unseen_levels(column, known)):
+            yield describe_unseen_levels(name, counts, len(column))

@@ -31,15 +31,20 @@ def run_command(options: Namespace) -> None:
             budgets=options.budget,
             level=options.level,
         )
+    control = table.attrs["control"]
     if options.output:
         write_table(table, options.output, input_paths)
     if options.json:
-        print(format_json({"level": options.level, "curve": table.to_dict("records")}))
+        print(
+            format_json(
+                {"level": options.level, "control": control, "curve": table.to_dict("records")}
+            )
+        )
         return
     print(table.drop(columns="standard_error").to_string(index=False, float_format="{:.4g}".format))
     note = (
-        f"The gain is per decision, over the control action and before costs, with a pointwise "
-        f"{100 * options.level:g}% interval. Scores fitted to these rows overstate it."
+        f"The gain is per decision, over always taking {control!r} and before costs, with a "
+        f"pointwise {100 * options.level:g}% interval. Scores fitted to these rows overstate it."
     )
     print("", text.format_paragraphs(note), sep="\n")
 

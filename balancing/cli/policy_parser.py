@@ -86,7 +86,9 @@ def _add_budget_options(command: ArgumentParser) -> None:
         help="a column of predicted effects, or a pattern such as 'score_*' of predicted rewards "
         "by action, from a model that was not fitted to this log",
     )
-    add_option("--control", metavar="ACTION", help="the default action; default: the cheapest")
+    add_option(
+        "--control", metavar="ACTION", help="the action without a budget; default: the cheapest"
+    )
     add_option(
         "--budget", type=float, help="mean costs per decision; default: 21 values", **LIST_KEYWORDS
     )

@@ -167,13 +167,23 @@ def find_action_columns(
     return columns
 
 
+def get_fitted_names(model: Any) -> list[Any]:
+    """Return the names of the columns that `model` was fitted on, or none if they had no names."""
+    if callable(get_names := getattr(model, "feature_name", None)):  # a LightGBM Booster
+        names = get_names()
+    else:
+        names = list(getattr(model, "feature_names_in_", ()))
+    return (
+        [] if names == [f"Column_{j}" for j in range(len(names))] else names
+    )  # LightGBM's default
+
+
 def select_fitted_columns(model: Any, contexts: Any, argument: str) -> Any:
     """Return the columns of a DataFrame that `model` was fitted on, in the order of that fit.
 
-    Other `contexts`, and those of a model without `feature_names_in_`, are returned unchanged.
+    Other `contexts`, and those of a model without fitted names, are returned unchanged.
     """
-    expected = getattr(model, "feature_names_in_", None)
-    if expected is None or not isinstance(contexts, pd.DataFrame):
+    if not (expected := get_fitted_names(model)) or not isinstance(contexts, pd.DataFrame):
         return contexts
     # LightGBM replaces spaces in feature names with underscores.
     columns = {str(name).replace(" ", "_"): name for name in contexts.columns}

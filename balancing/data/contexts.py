@@ -1,6 +1,7 @@
 """Type inference and summary statistics of context columns, before encoding."""
 
 import re
+import warnings
 from collections import Counter
 from collections.abc import Hashable
 from dataclasses import astuple
@@ -17,7 +18,7 @@ from balancing.data.validators import MAX_MAGNITUDE
 from balancing.errors import InputError, format_names
 
 IDENTIFIER_NAME = re.compile(r"(^|[\W_])(id|uuid|index|timestamp)$|^unnamed", re.IGNORECASE)
-MIN_IDENTIFIER_RANGE = 100  # a numeric column with a smaller range is never rejected
+MIN_IDENTIFIER_RANGE = 100  # a numeric column with a smaller range is never reported
 MAX_UNCHECKED_LEVELS = 50  # a categorical column with at most this many is never rejected
 REMOVAL_HINT = "Remove it from the contexts (an id can be passed as the cluster)"
 MAX_LEVELS = 50_000  # per column
@@ -157,13 +158,13 @@ def _summarise_column(
     return statistics, {}
 
 
-def reject_identifiers(
+def check_identifiers(
     names: list[str], statistics: ContextStatistics, decision_count: float
 ) -> None:
-    """Raise `InputError` if a context appears to be an identifier or a timestamp.
+    """Warn or raise `InputError` if a context appears to be an identifier or a timestamp.
 
-    A numeric column is rejected if its name matches `IDENTIFIER_NAME` and its range is an integer
-    of at least n - 1. A categorical column is rejected if it has more than n / 2 levels.
+    A numeric column gets a warning if its name matches `IDENTIFIER_NAME` and its range is an
+    integer of at least n - 1. A categorical column with more than n / 2 levels is rejected.
 
     Parameters
     ----------
@@ -179,9 +180,10 @@ def reject_identifiers(
     for j in np.flatnonzero(numeric.count).tolist():
         value_range = numeric.maximum[j] - numeric.minimum[j]
         if IDENTIFIER_NAME.search(names[j]) and value_range >= min_range and value_range % 1 == 0:
-            raise InputError(
-                f"The context {names[j]!r} appears to be an identifier or a timestamp. "
-                f"{REMOVAL_HINT}, or rename it if it is a quantity."
+            warnings.warn(
+                f"The context {names[j]!r} appears to be an identifier or a timestamp, and is used "
+                f"as a number. {REMOVAL_HINT}, unless it is a quantity.",
+                stacklevel=1,
             )
     for j, counts in statistics.level_counts.items():
         if len(counts) > max(MAX_UNCHECKED_LEVELS, decision_count / 2):

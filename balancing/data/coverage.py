@@ -5,7 +5,7 @@ over the contexts in which the logging policy can take k. Its sum falls short of
 overlap, and exceeds it only if the propensities are wrong.
 """
 
-from typing import NamedTuple
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
@@ -17,41 +17,45 @@ SHORTFALL_Z = 4.0  # standard errors by which a sum of r/p may fall short by cha
 MIN_SHORTFALL = 0.02  # relative to the measure's mass; less is within the bias of a model
 
 
-class Shortfall(NamedTuple):
-    """By action: the mean of r·(1 − 1[action = k]/p) over the sample."""
+def iterate_unit_weights(sample: EncodedBlock) -> Iterator[tuple[Floats, Floats]]:
+    """Yield the row weights of a sum over rows and, with clusters, of a sum over their means.
 
-    means: Floats
-    standard_errors: Floats
-
-
-def compute_shortfalls(
-    sample: EncodedBlock, densities: Floats, propensities: Floats
-) -> list[Shortfall]:
-    """Return the shortfall as a mean over rows and, with clusters, as a mean over clusters.
-
-    An action can change a cluster's size, such as a user's number of sessions. Only the second
-    mean is then 0, so a finding needs both.
+    An action can change a cluster's size, such as a user's number of sessions. The propensities
+    then hold only for the second sum, so a finding needs both. Each comes with the factors that
+    bound its variance for any correlation within a cluster, by Cauchy-Schwarz.
     """
-    sizes = np.ones(len(sample))
-    if sample.clusters is not None:
-        codes = pd.factorize(sample.clusters)[0]
-        sizes = np.bincount(codes)[codes].astype(float)
-    logged = sample.select_logged(densities)
-    ratios, shortfalls = logged / np.maximum(propensities, 1e-100), []
-    for weights in [np.ones(len(sample)), 1 / sizes][: 1 + (sample.clusters is not None)]:
-        sums = weights @ densities - sample.sum_by_action(weights * ratios)
-        factors = sizes * weights**2  # by Cauchy-Schwarz, a bound for any correlation in a cluster
-        squares = np.einsum("i,ik,ik->k", factors, densities, densities)
-        squares += sample.sum_by_action(factors * ratios * (ratios - 2 * logged))
-        errors = np.sqrt(squares.clip(0) + 1)
-        shortfalls.append(Shortfall(sums / weights.sum(), errors / weights.sum()))
-    return shortfalls
+    ones = np.ones(len(sample))
+    if sample.clusters is None:
+        yield ones, ones
+        return
+    codes = pd.factorize(sample.clusters)[0]
+    sizes = np.bincount(codes)[codes].astype(float)
+    yield from ((ones, sizes), (1 / sizes, 1 / sizes))
 
 
 def bound_shortfall(sample: EncodedBlock, densities: Floats, propensities: Floats) -> Floats:
-    """Return, by action, a lower confidence bound on the mass that no logged row represents."""
-    shortfalls = compute_shortfalls(sample, densities, propensities)
-    return np.min([means - SHORTFALL_Z * errors for means, errors in shortfalls], axis=0).clip(0)
+    """Return, by action, a lower confidence bound on the mean of r·(1 − 1[action = k]/p)."""
+    logged = sample.select_logged(densities)
+    ratios, bounds = logged / np.maximum(propensities, 1e-100), []
+    for weights, factors in iterate_unit_weights(sample):
+        sums = weights @ densities - sample.sum_by_action(weights * ratios)
+        squares = np.einsum("i,ik,ik->k", factors, densities, densities)
+        squares += sample.sum_by_action(factors * ratios * (ratios - 2 * logged))
+        bounds.append((sums - SHORTFALL_Z * np.sqrt(squares.clip(0) + 1)) / weights.sum())
+    return np.min(bounds, axis=0).clip(0)
+
+
+def sum_inverse_propensities(block: EncodedBlock) -> Floats | None:
+    """Return (3, K): each action's Σ1/p, its variance, and the weight of its eligible rows."""
+    if block.propensities is None:
+        return None
+    weights, inverses = block.row_weights, 1 / block.propensities.clip(1e-50)
+    variances = block.compute_squares(weights) * inverses * (inverses - 1)
+    sizes = np.full(block.action_count, weights.sum())
+    sizes = sizes if block.available is None else weights @ block.available
+    return np.array(
+        [block.sum_by_action(weights * inverses), block.sum_by_action(variances), sizes]
+    )
 
 
 def has_deficient_loggers(sample: EncodedBlock) -> bool:

@@ -31,6 +31,7 @@ class EncodedBlock:
     loggers: Integers | None = None
     unlogged_policy: Floats | None = None  # π of `PooledActions.unlogged_labels`
     segments: Integers | None = None  # indices into `Log.segment_labels`
+    metrics: Floats | None = None  # (n, metrics): all the log's, if it has several
     population: Floats | None = None  # h, with a mean of 1, if the target is not the whole log
     cluster_ids: Integers | None = field(default=None, kw_only=True)  # `Log.cluster_ids`
 

@@ -11,8 +11,8 @@ from scipy import sparse
 from balancing._arrays import Floats, Integers, Matrix, split_rows, stack_columns, to_dense
 from balancing.data.contexts import (
     ContextStatistics,
+    check_identifiers,
     factorise_levels,
-    reject_identifiers,
     split_contexts,
     validate_level_count,
 )
@@ -80,7 +80,7 @@ class ContextEncoding:
             If a column has inconsistent types or too many levels, or appears to be an identifier.
         """
         _validate_categorical_columns(columns, statistics)
-        reject_identifiers(columns, statistics, decision_count)
+        check_identifiers(columns, statistics, decision_count)
         row_count, numeric, level_counts = statistics
         levels = {j: sort_labels(level_counts[j]) for j in sorted(level_counts)}
         value_counts = numeric.count.copy()
@@ -94,6 +94,12 @@ class ContextEncoding:
         indicator_counts += [level_counts[j][level] for j in levels for level in levels[j]]
         means = np.array(indicator_counts, dtype=float) / row_count
         return cls(columns, numeric, levels, nullable, names, means)
+
+    @property
+    def empty_columns(self) -> list[str]:
+        """The contexts that are missing on every row."""
+        is_empty = (self.numeric.count == 0).tolist()
+        return [name for j, name in enumerate(self.columns) if is_empty[j] and j not in self.levels]
 
     def get_names(self, standardised: bool) -> list[str]:
         """Return the names of the columns that `encode` returns."""
@@ -229,6 +235,20 @@ def encode_levels(column: pd.Series, levels: list[Hashable]) -> Integers:
     """Return each row's index in `levels`, or -1 if its value is missing or unseen."""
     codes, block_levels = factorise_levels(column)
     return np.append(_find_level_indices(block_levels, levels), -1)[codes]
+
+
+def count_unseen_levels(column: pd.Series, levels: list[Hashable]) -> dict[Hashable, int]:
+    """Return the row count of each value that is neither missing nor one of `levels`."""
+    codes, values = factorise_levels(column)
+    counts = np.bincount(codes + 1)[1:].tolist()  # the code -1 is a missing value
+    return {values[j]: counts[j] for j in np.flatnonzero(_find_level_indices(values, levels) < 0)}
+
+
+def describe_unseen_levels(name: str, counts: dict[Hashable, int], row_count: int) -> str:
+    return (
+        f"{name!r} has a level that was not seen in training in {sum(counts.values()):,} of "
+        f"{row_count:,} rows: {format_names(counts, 5)}."
+    )
 
 
 def _find_level_indices(queries: list[Hashable], levels: list[Hashable]) -> Integers:

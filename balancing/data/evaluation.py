@@ -12,13 +12,13 @@ from balancing._arrays import Floats, Integers
 from balancing.data.actions import ActionSpace
 from balancing.data.availability import align_mask, restrict_policy
 from balancing.data.blocks import BlockCollection
-from balancing.data.coverage import has_deficient_loggers
+from balancing.data.coverage import has_deficient_loggers, sum_inverse_propensities
 from balancing.data.derived import NO_DERIVED_FEATURES, DerivedFeatures, fit_derived_features
 from balancing.data.encoded_block import EncodedBlock
 from balancing.data.encoding import ContextEncoding
 from balancing.data.hashing import hash_contexts
 from balancing.data.log import Log
-from balancing.data.log_block import SEGMENTS, LogBlock
+from balancing.data.log_block import METRICS, SEGMENTS, LogBlock
 from balancing.data.policy import PolicyProbabilities, resolve_policy
 from balancing.data.pooled_actions import (
     PooledActions,
@@ -27,9 +27,9 @@ from balancing.data.pooled_actions import (
     select_described_labels,
 )
 from balancing.data.sampling import compute_sampling_rate, draw_sample
-from balancing.data.shared_rows import RowComparison
 from balancing.data.shuffles import compute_canonical_order
 from balancing.data.statistics import ColumnStatistics
+from balancing.data.training_overlap import RowComparison
 from balancing.data.units import assign_units
 from balancing.errors import InputError, format_names
 from balancing.progress import report_stage
@@ -65,6 +65,8 @@ class EvaluationData:
     pools_loggers: bool  # whether the logged propensities were discarded for the loggers' mixture
     pooled_actions: PooledActions | None = None  # if the actions share their models and moments
     is_in_sample: bool = False  # whether the policy calls a learner that was fitted to these rows
+    unseen_levels: dict[str, dict[Hashable, int]] = field(default_factory=dict)  # by that learner
+    inverse_propensity_sums: Floats | None = None  # of the whole log
     # Default nuisance models by their settings, shared by the estimators of one comparison.
     model_cache: dict[Hashable, Any] = field(default_factory=dict)
 
@@ -142,6 +144,8 @@ class _PolicySums(NamedTuple):
     sample: EncodedBlock
     unlogged: dict[Hashable, float]
     comparisons: dict[int, RowComparison]
+    unseen: dict[str, dict[Hashable, int]]
+    inverse_propensity_sums: Floats | None
 
 
 @report_stage("encoding the log")
@@ -205,7 +209,9 @@ def prepare_evaluation_data(
         float(log.reward_statistics.mean),
         pools_loggers,
         pooled_actions,
-        is_in_sample=any(each.has_shared_rows() for each in sums.comparisons.values()),
+        is_in_sample=any(each.has_training_rows() for each in sums.comparisons.values()),
+        unseen_levels=sums.unseen,
+        inverse_propensity_sums=sums.inverse_propensity_sums,
     )
 
 
@@ -246,6 +252,7 @@ def _encode_block(
         counts=block.columns.get("counts"),
         reward_support=block.reward_support,
         available=available,
+        metrics=None if METRICS not in block.columns else block.columns[METRICS].to_numpy(),
         segments=block.columns.get(SEGMENTS),
         loggers=block.columns.get("loggers"),
         unlogged_policy=np.column_stack(unlogged).astype(float) if unlogged else None,
@@ -276,6 +283,8 @@ def _sum_policy(
         draw_sample(block, sampling_rate),
         {label: float(weights @ values) for label, values in policy.unlogged.items()},
         dict(policy.comparisons),
+        dict(policy.unseen),
+        sum_inverse_propensities(block),
     )
 
 

@@ -57,7 +57,7 @@ class Log:
         The number of decisions that each row represents. Its reward is their mean.
     reward_variances : array-like of shape (n,), or DataFrame, optional
         With `counts`, the variance of the reward within each row. By default r(1 − r), which
-        requires rewards in [0, 1].
+        requires that each decision's reward is 0 or 1.
     available : array-like or DataFrame of shape (n, K), optional
         The mask of the actions that could be taken on each row.
     action_features : DataFrame, optional

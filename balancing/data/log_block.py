@@ -1,7 +1,7 @@
 """One validated block of a log's rows."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -21,6 +21,7 @@ from balancing.data.validators import (
 from balancing.data.weights import compute_reward_support, resolve_reward_variances
 
 SEGMENTS = "segments"  # the key in `LogBlock.columns` of each row's segment index
+METRICS = "metrics"  # the key of a DataFrame of all metrics, if there are several
 
 
 @dataclass(frozen=True)
@@ -135,6 +136,14 @@ class LogBlock:
         values = self.columns[name]
         return values.decode() if isinstance(values, EncodedLabels) else values
 
+    def select_metric_values(self, name: str) -> LogBlock:
+        """Return the rows with the means of the metric `name` as rewards, if they have it."""
+        metrics = self.columns.get(METRICS, pd.DataFrame()).rename(columns=str)
+        if name == str(self.metric.name) or name not in metrics:
+            return self
+        columns = {**self.columns, "rewards": metrics[name].to_numpy()}
+        return replace(self, columns=columns, metric=Metric(name))
+
     def take(self, mask: np.ndarray) -> LogBlock:
         """Return the rows `mask`. Labels that no longer occur are dropped."""
         indices, columns = np.flatnonzero(mask), {}
@@ -183,13 +192,16 @@ def validate_block(contexts: Any, arguments: Mapping[str, Any], locator: RowLoca
         for column, values in converted.items()
         if column.validate is not None
     }
+    tables = {column.name: values for column, values in converted.items()}
+    names = list(tables["rewards"].columns)
     if "counts" in arguments or "reward_variances" in arguments:
-        tables = {column.name: values for column, values in converted.items()}
         columns["reward_variances"] = resolve_reward_variances(
             tables.get("reward_variances"),
-            list(tables["rewards"].columns),
+            names,
             columns["rewards"],
             columns.get("counts"),
             locator,
         )
-    return LogBlock(valid_contexts, contexts, columns, index, locator)
+    if len(names) > 1:
+        columns[METRICS] = pd.DataFrame(columns["rewards"], columns=names, copy=False)
+    return LogBlock(valid_contexts, contexts, columns, index, locator, Metric(names[0]))

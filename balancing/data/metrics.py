@@ -77,7 +77,7 @@ def resolve_costs(action_space: ActionSpace, costs: Any) -> Floats:
     if not isinstance(costs, Mapping | pd.Series):
         if np.shape(costs) != (len(action_space),):
             raise InputError(
-                f"costs is {costs!r}. Pass a dict from action to cost, or one cost for each action."
+                f"costs is {costs!r:.80}. Pass a dict from action to cost, or a cost for each."
             )
         costs = dict(zip(action_space.labels, costs, strict=True))
     values = np.zeros(len(action_space))

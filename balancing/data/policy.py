@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from balancing._arrays import Floats, Integers
+from balancing._arrays import Floats, Integers, sum_trees
 from balancing.data.actions import ActionSpace
 from balancing.data.alignment import (
     find_action_columns,
     find_column_actions,
+    get_fitted_names,
     has_default_names,
     parse_column_names,
     select_fitted_columns,
@@ -21,13 +22,13 @@ from balancing.data.alignment import (
 )
 from balancing.data.availability import align_mask, get_named_mask
 from balancing.data.blocks import BlockCollection, is_dask
-from balancing.data.columns import find_columns, is_pattern, match_columns
+from balancing.data.columns import canonicalise_name, find_columns, is_pattern, match_columns
 from balancing.data.labels import to_python_scalar
 from balancing.data.locator import RowLocator
 from balancing.data.log import Log
 from balancing.data.log_block import LogBlock
 from balancing.data.prediction_trace import compare_training_rows, trace_predictions
-from balancing.data.shared_rows import RowComparison
+from balancing.data.training_overlap import RowComparison
 from balancing.data.validators import encode_actions, to_series
 from balancing.errors import InputError
 
@@ -48,11 +49,14 @@ class PolicyProbabilities(NamedTuple):
         The probability on each row of each action that was never logged.
     comparisons : dict
         The block's rows beside the training rows of each learner that the policy called.
+    unseen : dict
+        By context: the row count of each level that those learners did not see in training.
     """
 
     matrix: Floats
     unlogged: Mapping[Hashable, np.ndarray]
     comparisons: Mapping[int, RowComparison] = {}
+    unseen: Mapping[str, dict[Hashable, int]] = {}
 
 
 @dataclass(frozen=True)
@@ -102,7 +106,23 @@ def resolve_policy(log: Log, policy: Any) -> BlockCollection[PolicyProbabilities
             "policy is in memory, but the log is lazy. Pass a column name or pattern, "
             "a Dask frame, a function or a fitted classifier."
         )
+    is_named_learner = hasattr(policy, "get_context_levels") and get_fitted_names(policy)
+    if is_named_learner and log.table is not None and log.table.names:
+        frames = log.table.read_policy_contexts(policy.get_context_levels())
+        learner_blocks = log.blocks.map(partial(_replace_contexts, policy.context_names_), frames)
+        return learner_blocks.map(partial(_resolve_block, log.action_space, None, policy=policy))
     return _resolve_blocks(log, policy)
+
+
+def _replace_contexts(names: list[str], block: LogBlock, frame: pd.DataFrame) -> LogBlock:
+    """The policy ignores the other `names`. The log's values identify its training rows."""
+    by_name = {canonicalise_name(name): column for name, column in block.contexts.items()}
+    columns = {
+        name: np.asarray(frame.get(name, by_name.get(canonicalise_name(name), np.nan)))
+        for name in names
+    }
+    contexts = pd.DataFrame(columns, block.contexts.index)
+    return replace(block, contexts=contexts, given_contexts=contexts)
 
 
 def _resolve_blocks(log: Log, policy: Any) -> BlockCollection[PolicyProbabilities]:
@@ -153,9 +173,10 @@ def _resolve_file_columns(
 def _resolve_block(
     action_space: ActionSpace, positions: Integers | None, block: LogBlock, policy: Any
 ) -> PolicyProbabilities:
-    with trace_predictions(policy) as trace:
+    with trace_predictions() as trace:
         probabilities = _compute_probabilities(action_space, positions, block, policy)
-    return probabilities._replace(comparisons=compare_training_rows(trace, block))
+    unseen = sum_trees(each.count_unseen_levels() for each in trace) or {}
+    return probabilities._replace(comparisons=compare_training_rows(trace, block), unseen=unseen)
 
 
 def _compute_probabilities(
@@ -205,13 +226,13 @@ def _call_predictor(
     """Return the output of a model or function, and the `classes_` of its columns if any."""
     if hasattr(predictor, "predict_proba") or not callable(predictor):
         predict = getattr(predictor, "predict_proba", None) or predictor.predict
-    elif hasattr(getattr(predictor, "__self__", None), "classes_"):  # a classifier's bound method
+    elif hasattr(getattr(predictor, "__self__", None), "predict"):  # a model's bound method
         predict, predictor = predictor, predictor.__self__
     else:
         return predictor(block.given_contexts), None
     contexts = block.given_contexts
-    if hasattr(predictor, "feature_names_in_") and isinstance(block.contexts, pd.DataFrame):
-        if list(getattr(contexts, "columns", ())) != list(predictor.feature_names_in_):
+    if (names := get_fitted_names(predictor)) and isinstance(block.contexts, pd.DataFrame):
+        if list(getattr(contexts, "columns", ())) != names:
             contexts = select_fitted_columns(predictor, block.contexts, "policy")
     elif getattr(predictor, "n_features_in_", None) == block.contexts.shape[1] and (
         np.shape(contexts) != block.contexts.shape

@@ -1,12 +1,13 @@
 """Tracing of the learners that a policy calls, whatever wraps them."""
 
-import weakref
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from functools import wraps
 from typing import Any, NamedTuple
 
+import pandas as pd
+
+from balancing.data.encoding import count_unseen_levels
 from balancing.data.log_block import LogBlock
 from balancing.data.row_sketch import (
     MAX_EVALUATION_ENTRIES,
@@ -14,7 +15,7 @@ from balancing.data.row_sketch import (
     sketch_contexts,
     sketch_rows,
 )
-from balancing.data.shared_rows import RowComparison
+from balancing.data.training_overlap import RowComparison
 from balancing.errors import InputError
 
 
@@ -24,10 +25,23 @@ class Prediction(NamedTuple):
     training_rows: RowSketch
     contexts: Any  # validated, after any transformation by a wrapper
     select_columns: Callable[[Any], Any]  # raises `InputError` for other contexts
+    levels: Mapping[int, list[Hashable]]  # known to the learner, by the index of their column
+
+    def count_unseen_levels(self) -> dict[str, dict[Hashable, int]]:
+        columns = (
+            [column for _, column in self.contexts.items()]
+            if isinstance(self.contexts, pd.DataFrame)
+            else []
+        )
+        counts = {
+            str(column.name): count_unseen_levels(column, self.levels[j])
+            for j, column in enumerate(columns)
+            if j in self.levels
+        }
+        return {name: by_level for name, by_level in counts.items() if by_level}
 
 
 _active_trace = ContextVar[list[Prediction] | None]("active_trace", default=None)
-_predictions_by_array_id: dict[int, list[Prediction]] = {}
 
 
 def record_prediction(prediction: Prediction) -> None:
@@ -37,46 +51,30 @@ def record_prediction(prediction: Prediction) -> None:
 
 
 @contextmanager
-def trace_predictions(policy: Any = None) -> Iterator[list[Prediction]]:
-    """Yield the predictions that produced the array `policy`, and those in the `with` block."""
-    trace = list(_predictions_by_array_id.get(id(policy), ()))
-    token = _active_trace.set(trace)
+def trace_predictions() -> Iterator[list[Prediction]]:
+    """Yield the predictions that are made in the `with` block."""
+    trace: list[Prediction] = []
     try:
-        yield trace
+        with _active_trace.set(trace):
+            yield trace
     finally:
-        _active_trace.reset(token)
         for prediction in trace:
             record_prediction(prediction)
-
-
-def trace_output[**P, T](method: Callable[P, T]) -> Callable[P, T]:
-    """Decorate a prediction method, so that the array it returns is traced while it exists."""
-
-    @wraps(method)
-    def call_method(*arguments: P.args, **keywords: P.kwargs) -> T:
-        with trace_predictions() as trace:
-            array = method(*arguments, **keywords)
-        _predictions_by_array_id[id(array)] = trace
-        weakref.finalize(array, _predictions_by_array_id.pop, id(array), None)
-        return array
-
-    return call_method
 
 
 def compare_training_rows(trace: list[Prediction], block: LogBlock) -> dict[int, RowComparison]:
     """Compare `block` with the training rows of each learner in `trace`, by their checksum."""
     comparisons = {}
-    for training, contexts, select_columns in trace:
+    for training, contexts, select_columns, _ in trace:
         if (key := sum(table.checksum for table in training.tables.values())) in comparisons:
             continue
-        if contexts.shape[0] != len(block):  # the learner was called on batches or a subset
-            try:
+        with suppress(InputError):
+            if contexts.shape[0] != len(block):  # the learner was called on batches or a subset
                 contexts = select_columns(block.contexts)
-            except InputError:
-                contexts = None
-        if "contexts" in training.tables and contexts is not None:
-            evaluated = sketch_contexts(contexts, MAX_EVALUATION_ENTRIES)
-        else:
-            evaluated = sketch_rows(contexts, block, MAX_EVALUATION_ENTRIES)
-        comparisons[key] = RowComparison(training, evaluated)
+            if "contexts" in training.tables:
+                evaluated = sketch_contexts(contexts, MAX_EVALUATION_ENTRIES)
+            else:
+                block_view = block.select_metric_values(training.metric)
+                evaluated = sketch_rows(contexts, block_view, MAX_EVALUATION_ENTRIES)
+            comparisons[key] = RowComparison(training, evaluated)
     return comparisons

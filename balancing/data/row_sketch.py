@@ -67,8 +67,8 @@ class RowSketch:
     Attributes
     ----------
     tables : dict of str to CountTable
-        "rewards" by value, "actions" by context and "rows", which has the rewards by context and
-        action. Where only contexts are known, the one table is "contexts".
+        "actions" by context, and "rows", which has the rewards by context and action.
+        Where only contexts are known, the one table is "contexts".
     metric : str
         The name of the metric.
     source_checksums : tuple of int
@@ -92,15 +92,14 @@ def sketch_contexts(contexts: Any, size: int = MAX_TRAINING_ENTRIES) -> RowSketc
 
 
 def sketch_rows(contexts: Any, block: LogBlock, size: int = MAX_TRAINING_ENTRIES) -> RowSketch:
-    """Summarise the decisions of `block`, with `contexts` as a learner sees them, if known."""
+    """Summarise the decisions of `block`, with `contexts` as a learner sees them."""
     rows, values, counts = _expand_decisions(block)
     rewards = get_float_bits(values).astype(np.uint64)
-    tables = {"rewards": CountTable.from_rows(rewards, np.zeros_like(rewards), counts, size)}
-    if contexts is not None:
-        hashes, actions = hash_contexts(contexts)[rows], hash_labels(block.labels)
-        actions = actions[block.codes[rows]]
-        tables["actions"] = CountTable.from_rows(hashes, actions, counts, size)
-        tables["rows"] = CountTable.from_rows(mix_bits(hashes) + actions, rewards, counts, size)
+    hashes, actions = hash_contexts(contexts)[rows], hash_labels(block.labels)[block.codes[rows]]
+    tables = {
+        "actions": CountTable.from_rows(hashes, actions, counts, size),
+        "rows": CountTable.from_rows(mix_bits(hashes) + actions, rewards, counts, size),
+    }
     return RowSketch(tables, str(block.metric.name))
 
 

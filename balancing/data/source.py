@@ -1,5 +1,6 @@
 """The interface of the files behind a log."""
 
+from collections.abc import Hashable, Mapping
 from pathlib import Path
 from typing import Protocol
 
@@ -31,3 +32,8 @@ class SourceTable(Protocol):
 
     def read_context(self, name: str) -> BlockCollection[pd.Series]:
         """Read the column `name` in the log's blocks, as a context would be."""
+
+    def read_policy_contexts(
+        self, levels: Mapping[str, list[Hashable] | None]
+    ) -> BlockCollection[pd.DataFrame]:
+        """Read columns with a policy's training types: by its `levels`, or numeric if None."""

@@ -38,7 +38,13 @@ def convert_to_pandas(values: Any) -> Any:
     if library == "polars" and hasattr(values, "collect"):
         raise InputError("A Polars LazyFrame has no rows in memory. Call .collect() on it first.")
     if library in ("polars", "pyarrow") and hasattr(values, "to_pandas"):
-        return values.to_pandas()
+        try:
+            return values.to_pandas()
+        except (ValueError, TypeError, NotImplementedError) as error:
+            raise InputError(
+                f"A {library} column has a type that pandas lacks ({error}). Cast it to Float64, "
+                "Int64 or String."
+            ) from error
     return values
 
 
@@ -177,11 +183,17 @@ def validate_finite(column: pd.Series, locator: RowLocator, name: str) -> Floats
 
 def validate_metrics(frame: pd.DataFrame, locator: RowLocator, name: str) -> Floats:
     """Convert one metric to an array of shape (n,), or several to one of shape (n, metrics)."""
-    if frame.shape[1] == 1:
-        return validate_finite(frame.iloc[:, 0], locator, name)
-    return np.column_stack(
-        [validate_finite(column, locator, f"The metric {key!r}") for key, column in frame.items()]
-    )
+    columns = []
+    for key, column in frame.items():
+        subject = name if frame.shape[1] == 1 else f"The metric {key!r}"
+        if (is_missing := column.isna().to_numpy()).any():
+            hint = (
+                "Fill it in, with 0 if it means that nothing happened. Removing such rows adds "
+                "bias, unless sample_weight is the inverse probability that a reward is observed."
+            )
+            raise locator.build_error(subject, "is missing (NaN)", np.argmax(is_missing), hint)
+        columns.append(validate_finite(column, locator, subject))
+    return columns[0] if len(columns) == 1 else np.column_stack(columns)
 
 
 def validate_mask(frame: pd.DataFrame, locator: RowLocator, name: str) -> pd.DataFrame:

@@ -44,7 +44,7 @@ def resolve_reward_variances(
     """Return the variance within each row, in the shape of `rewards`.
 
     The columns of `variances` are matched to the metrics by name, or else by position. A metric
-    without a column must be in [0, 1], and is assumed to be binary.
+    without a column must be a mean of zeros and ones.
     """
     if counts is None:
         raise InputError("reward_variances requires counts. Pass counts, or omit the variances.")
@@ -66,9 +66,22 @@ def resolve_reward_variances(
             )
             raise locator.build_error("rewards", f"is {mean[row]:g}, outside [0, 1],", row, hint)
         else:
+            _validate_binary_means(mean, counts, locator)
             variance = mean * (1 - mean) * (counts > 1)
         resolved.append(variance)
     return np.column_stack(resolved).reshape(rewards.shape)
+
+
+def _validate_binary_means(means: Floats, counts: Floats, locator: RowLocator) -> None:
+    """Each total must be an integer, up to the rounding that the column of means shows."""
+    decimals = next((d for d in range(12) if np.array_equal(means.round(d), means)), 12)
+    tolerances = counts * np.maximum(0.5 * 10.0**-decimals, 2 * np.finfo(np.float32).eps * means)
+    totals = means * counts
+    if (is_fractional := (np.abs(totals - totals.round()) > tolerances) & (counts > 1)).any():
+        row = np.argmax(is_fractional)
+        problem = f"has the total {totals[row]:.10g}, which is not a sum of zeros and ones,"
+        hint = "Pass reward_variances (--reward-variances): the variance within each row."
+        raise locator.build_error("rewards", problem, row, hint)
 
 
 def _match_metrics(variances: pd.DataFrame | None, metric_names: list[Any]) -> dict[Any, pd.Series]:

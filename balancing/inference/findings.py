@@ -28,18 +28,14 @@ class DiagnosticThresholds:
     region_logged_rate: float = 0.01  # times the action's share: its rate without overlap
     min_region_rows: float = 30
     min_region_expected_count: float = 10  # of the action, at its share of the log
-    min_modelled_count: float = 7  # of the action, by the model, in a region that it blurs
+    region_false_alarm_rate: float = 0.002  # of a region in which the model expects the action
 
     # Pooled actions.
     max_extrapolated_share: float = 0.01  # of the policy's probability, on unlogged actions
     min_agreeing_size: float = 5  # the effective sample size of π/p, on which the interval rests
 
-    # Propensities that contradict the logged actions.
-    excess_z: float = 5.0
-    min_excess: float = 0.1  # relative to the expected sum of inverse propensities
-
-    max_reward_correlation: float = 0.999  # of a context
-    drift_z: float = 3.5  # of each trend along the row order
+    # Of each test of the log itself: the propensities, a reward leak, drift and the loggers.
+    false_alarm_rate: float = 1e-4
 
 
 THRESHOLDS = DiagnosticThresholds()
@@ -65,6 +61,12 @@ IN_SAMPLE_POLICY = Finding(
     "in-sample policy",
     "The policy was fitted to these rows, so the estimate is biased upwards. Evaluate it on "
     "held-out rows, or learn it with evaluate_learner.",
+)
+MISSING_MINORITY_ROWS = Finding(
+    "propensities",
+    "The propensities contradict the logged actions: those above 1/2 imply more rows of other "
+    "actions than the log has. Pass each row's probability of the action that it logged, not the "
+    "probability of treatment. Or restore any lost rows, or omit the propensities.",
 )
 DRIFT = Finding(
     "drift",
@@ -149,13 +151,23 @@ def describe_uncertified_weights(labels: list[Any]) -> Finding:
     return Finding("certificate", note, False)
 
 
-def describe_invalid_propensities(label: Any, mean_inverse: float) -> Finding:
+def describe_excess(label: Any, mean_inverse: float) -> Finding:
     return Finding(
         "propensities",
-        f"The propensities contradict the logged actions: for {label!r}, the sum of 1/p is too "
-        f"large in the log or in part of it ({mean_inverse:.2f} per row overall; at most 1 is "
-        "expected). Pass each row's probability of the action that it logged, not the probability "
-        "of treatment, or omit the propensities.",
+        f"The propensities contradict the logged actions: {label!r} is too frequent in the log or "
+        f"in part of it (its mean of 1/p is {mean_inverse:.3f} overall; at most 1 is expected). "
+        "Either other actions lost rows (a sample-ratio mismatch), or the propensities are not "
+        "each row's probability of the action that it logged. Restore the rows, or correct or omit "
+        "the propensities.",
+    )
+
+
+def describe_empty_contexts(names: list[str], is_disqualifying: bool) -> Finding:
+    return Finding(
+        "empty contexts",
+        f"The contexts {format_names(names)} are missing on every row, so they are not adjusted "
+        "for. Restore their values, or remove them from the contexts.",
+        is_disqualifying,
     )
 
 

@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import gammaincc
 
 from balancing._arrays import Floats, sum_trees
 from balancing.data.coverage import MIN_SHORTFALL, SHORTFALL_Z, bound_shortfall
@@ -113,8 +114,11 @@ def _find_empty_regions(full: EncodedBlock, modelled: PropensitySample, shares: 
         is_large = np.arange(1, len(order) + 1) * share >= min_count
         # An empty prefix can be chance, unless it ends at a fixed estimate or the model expects
         # many rows in it, as it does where it blurs a sharp edge.
-        expected_counts = (policy * estimates).cumsum()
-        is_candidate = expected_counts >= THRESHOLDS.min_modelled_count * design_effect
+        # The count is Poisson's, in units of a typical row's policy probability.
+        means, variances = (policy * estimates).cumsum(), (policy**2 * estimates).cumsum()
+        units = design_effect * variances.clip(1e-300) / means.clip(1e-300)
+        chances = gammaincc(logged_counts / units + 1, means / units)
+        is_candidate = chances < THRESHOLDS.region_false_alarm_rate / len(modelled.actions)
         ends = np.searchsorted(estimates, share * np.array(THRESHOLDS.region_propensities))
         is_candidate[ends[ends > 0] - 1] = True
         is_region = is_candidate & is_empty & is_large & (sizes >= THRESHOLDS.min_region_rows)

@@ -1,18 +1,18 @@
 """Bounds on the bias from an unrecorded confounder (Chernozhukov et al., 2022).
 
-Let α be the weights times the number of rows, ν² the mean of α², and σ² the residual variance of
+Let α be the Riesz representer, such as π/p, ν² the mean of α², and σ² the residual variance of
 the reward. A confounder that explains the share cf_y of σ², and the share cf_d of the ν² that it
 would require, changes the estimate by at most  |ρ|·√(cf_y·cf_d/(1 − cf_d))·σ·ν.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from balancing._arrays import Floats, Integers, to_dense
+from balancing._arrays import Floats, Integers, sum_trees, to_dense
 from balancing._formulas import add_ridge
 from balancing._validation import validate_number
 from balancing.data.encoded_block import EncodedBlock
@@ -77,7 +77,7 @@ def compute_sensitivity(
         np.minimum(ranks, MAX_ACTION_GROUPS - 1),
         -(-data.row_count // MAX_REGRESSION_ROWS),
     )
-    scales = data.total_weight, data.reward_mean, data.reward_scale
+    scales = data.reward_mean, data.reward_scale
     sums = data.blocks.sum(
         partial(_sum_block, regression, *scales), predictions.blocks, score.terms
     )
@@ -85,10 +85,17 @@ def compute_sensitivity(
     residual_variance, explained = _compute_explained_variances(sums.grams, context_names)
     if sums.squared_residuals is not None:
         residual_variance = sums.squared_residuals / data.total_weight
-    mean_square = sums.squared_weights / data.total_weight
+    plug_in = sums.squared_weights / data.total_weight
+    mean_square = _estimate_mean_square(score) or plug_in
     scale = abs(rho) * data.reward_scale * float(np.sqrt(residual_variance * mean_square))
     bias = scale * float(np.sqrt(cf_y * cf_d / (1 - cf_d)))
-    shares = explained / np.maximum([residual_variance, mean_square], 1e-12)
+    # Each is a fraction of the variance without that context. The weights only approximate α,
+    # so their variation within an action is rescaled to α's.
+    counts = sums.grams[:, 0, 0].clip(1e-300)
+    between = float(np.sum(sums.grams[:, 0, -1] ** 2 / counts) / counts.sum())
+    factor = max(mean_square - between, 0.0) / max(plug_in - between, 0.01 * plug_in, 1e-12)
+    explained = explained.clip(0) * [1, factor]
+    shares = explained / np.maximum(explained * [1, 0] + [residual_variance, mean_square], 1e-12)
     table = shares.clip(0, 0.999).rename_axis("context")
     table["strength"] = _solve_strength(table["cf_y"] * table["cf_d"] / (1 - table["cf_d"]))
     value, (low, high), _ = compute_estimate(score, level)
@@ -102,6 +109,30 @@ def compute_sensitivity(
         float(robustness_values[1]),
         table.sort_values("strength", ascending=False, kind="stable"),
     )
+
+
+def _estimate_mean_square(score: Score) -> float | None:
+    """Return ν² from the propensities, or None without them."""
+    parts = {each: c for each, c in score.parts.items() if c and not each.is_observed}
+    if not parts or (first := next(iter(parts))).predictions.sample.propensities is None:
+        return None
+    sample, predictions = first.data.sample, first.predictions.sample
+    signed = sum_trees(c * each.data.sample.policy for each, c in parts.items())
+    signed = predictions.apply_memberships(signed)
+    ratios = sample.select_logged(signed) / np.asarray(predictions.propensities).clip(1e-60)
+    observed = sum(c for each, c in score.parts.items() if each.is_observed)
+    mean_square = float(np.mean((ratios + observed * sample.population_weights) ** 2))
+    if (model := first.predictions.propensity_model) is None:
+        return mean_square
+    # The error of 2·E[m(α̂)] − E[α̂²] is of second order in the model's. Here m(α̂) is Σₖπ²/p̂, which
+    # one action drawn from each side of the score estimates.
+    draws, target_term = np.random.default_rng(0).random(len(sample)), 0.0
+    for side in (signed.clip(0), -signed.clip(max=0)):
+        totals = (cumulative := side.cumsum(axis=1))[:, -1]
+        drawn = replace(sample, actions=(cumulative > (draws * totals)[:, None]).argmax(axis=1))
+        inverses = 1 / model.predict_propensities(drawn).clip(1e-60)
+        target_term += float(np.mean(totals * drawn.select_logged(side) * inverses))
+    return max(mean_square + 2 * (target_term - float(np.mean(ratios**2))), 0.0)
 
 
 def _solve_strength(products: Floats) -> Floats:
@@ -119,14 +150,13 @@ class _Regression(NamedTuple):
 
 def _sum_block(
     regression: _Regression,
-    total_weight: float,
     reward_mean: float,
     reward_scale: float,
     block: EncodedBlock,
     predictions: Predictions,
     terms: InfluenceTerms,
 ) -> _Sums:
-    ratios, squared_residuals = total_weight * block.remove_weights(terms.weights), None
+    ratios, squared_residuals = terms.reward_slopes + np.zeros(len(block)), None
     within = np.zeros(len(block)) if block.reward_variances is None else block.reward_variances
     if predictions.rewards is not None:
         squares = (block.rewards - block.select_logged(predictions.rewards)) ** 2 + within

@@ -1,23 +1,24 @@
-"""Tests of the log itself: invalid propensities, a leaked reward, and drift along the row order."""
+"""Tests of the log itself. Each wrongly rejects at most `false_alarm_rate` of valid logs."""
 
 import numpy as np
-from scipy.special import chdtri, ndtr
+import pandas as pd
+from scipy.special import chdtri, gammaln
 
-from balancing._arrays import Floats, to_dense
+from balancing._arrays import Floats, Integers, to_dense
 from balancing.data.encoded_block import EncodedBlock
+from balancing.data.encoding import describe_unseen_levels
 from balancing.data.evaluation import EvaluationData
 from balancing.inference import findings
 from balancing.inference.findings import THRESHOLDS, Finding
 from balancing.inference.overlap import get_known_propensities
+from balancing.inference.propensities import MAX_TESTED_FEATURES, find_invalid_propensities
 from balancing.inference.weighting import Weighting
 
-MAX_TESTED_FEATURES = 30
-MAX_TESTED_ROWS = 20_000
-MIN_TESTED_ROWS = 30
-MIN_ROUNDED_VALUES = 5
-MAX_TRIMMED_ROWS = 2_000
-TRIMMED_SHARE = 0.1
+LEAK_CANDIDATE_COUNT = 3  # the contexts that correlate most with the reward
+LEAK_SCREENING_ROWS = 500
+MIN_ROUNDED_VALUES = 5  # of a context that is a rounded reward
 TREND_COUNT = 3  # cosine components of the row order
+MAX_UNSORTED_FRACTION = 0.05  # of a sort key's steps, as between sorted files
 
 
 def assess_log(weighting: Weighting) -> list[Finding]:
@@ -30,6 +31,14 @@ def assess_log(weighting: Weighting) -> list[Finding]:
         results.append(find_drift(data.sample, predictions.sample.rewards))
         if data.pools_loggers:
             results.append(assess_pooled_loggers(data.sample, predictions.sample.rewards))
+    if names := data.log.encoding.empty_columns:
+        results.append(
+            findings.describe_empty_contexts(names, not predictions.has_known_propensities)
+        )
+    results += [
+        Finding("unseen levels", describe_unseen_levels(name, counts, data.row_count), False)
+        for name, counts in data.unseen_levels.items()
+    ]
     conditions = {
         findings.DUPLICATED_ROWS: data.log.has_duplicates,
         findings.IN_SAMPLE_POLICY: data.is_in_sample,
@@ -38,79 +47,44 @@ def assess_log(weighting: Weighting) -> list[Finding]:
     return [*filter(None, results), *filter(conditions.get, conditions)]
 
 
-def find_invalid_propensities(data: EvaluationData, propensities: Floats) -> Finding | None:
-    """Test that the inverse propensities of each action sum to at most its eligible rows' count.
-
-    This holds in expectation in any region of the contexts, also without overlap and after
-    truncation. The regions are the whole log, and both sides of each context's mean.
-    """
-    sample = data.sample
-    stride = -(-len(sample) // MAX_TESTED_ROWS)
-    features = to_dense(sample.features[::stride, :MAX_TESTED_FEATURES])
-    is_above = features > features.mean(axis=0)
-    regions = np.column_stack([np.ones(len(is_above), bool), is_above, ~is_above])
-    actions, region_sizes = sample.actions[::stride], regions.sum(axis=0)
-    inverses, design_effect = (
-        1 / propensities[::stride].clip(1e-100),
-        sample.compute_design_effect(),
-    )
-    action_count = min(MAX_TESTED_FEATURES, np.count_nonzero(data.logged_shares))
-    for action in np.argsort(-data.logged_shares, kind="stable")[:action_count]:
-        rows, sizes = np.flatnonzero(actions == action), region_sizes
-        if sample.available is not None:
-            sizes = regions[sample.available[::stride, action]].sum(axis=0)
-        indicators = regions[rows].astype(float)
-        for limit in np.array([3, 30]) / data.logged_shares[action]:  # bounds the variance
-            values = np.minimum(inverses[rows], limit)
-            sums, squares = np.array([values, values**2]) @ indicators
-            errors = np.sqrt(design_effect * ((squares - sums).clip(0) + 1))
-            excess = sums - sizes
-            if (
-                excess > np.maximum(THRESHOLDS.excess_z * errors, THRESHOLDS.min_excess * sizes)
-            ).any():
-                ratio = float(inverses[rows].sum() / sizes[0])
-                return findings.describe_invalid_propensities(data.log.labels[action], ratio)
-    return None
-
-
 def find_reward_leak(data: EvaluationData) -> Finding | None:
-    """Find a context of which the reward is a linear or monotone function, whatever the action."""
+    """Find a context that is a monotone function of the reward, or the reverse, on every row.
+
+    A context that precedes the action can predict the reward closely, but not without exception.
+    """
     features, rewards = data.sample.features, data.sample.rewards
-    if len(rewards) < MIN_TESTED_ROWS or not data.reward_statistics.varies:
-        return None
     centred = (rewards - rewards.mean()) / data.reward_scale
     covariances = np.abs(centred @ features) / data.feature_scales
-    for column in np.argsort(-covariances, kind="stable")[:3]:
-        if covariances[column] < 0.1 * len(rewards):
-            break
+    # Copies of a row are in order by construction, so each is counted once.
+    rows = np.flatnonzero(~pd.Index(data.sample.unit_ids).duplicated())
+    for column in np.argsort(-covariances, kind="stable")[:LEAK_CANDIDATE_COUNT]:
         values = to_dense(features[:, [column]]).ravel()
-        if _is_copy(values, centred):
-            return findings.describe_reward_leak(data.feature_names[column])
+        codes = pd.factorize(values)[0]
+        # The most frequent value may be imputed, or a code for a missing value.
+        for is_kept in (np.ones(len(values), bool), codes != np.bincount(codes).argmax()):
+            if _is_monotone_pair(values, rewards, is_kept, rows[is_kept[rows]], features.shape[1]):
+                return findings.describe_reward_leak(data.feature_names[column])
     return None
 
 
-def _is_copy(values: Floats, rewards: Floats) -> bool:
-    ordered = rewards * np.sign(rewards @ (values - values.mean()))
-    if not ordered.any():
-        return False
-    # The first rows reject most contexts without sorting all of them.
-    if all(_is_increasing(values[:end], ordered[:end]) for end in (500, None)):
-        return True
-    is_rounded = all(_is_increasing(ordered[:end], values[:end]) for end in (500, None))
-    if is_rounded and len(np.unique(values)) >= MIN_ROUNDED_VALUES:
-        return True
-    # A copy with some missing or coded values lies on a line once they are trimmed.
-    stride = -(-len(values) // MAX_TRIMMED_ROWS)
-    values, rewards = values[::stride], rewards[::stride]
-    is_kept = np.ones(len(values), bool)
-    for _ in range(3):
-        design = np.column_stack([rewards, np.ones(len(rewards))])
-        errors = np.abs(values - design @ np.linalg.lstsq(design[is_kept], values[is_kept])[0])
-        is_kept = errors <= np.quantile(errors, 1 - TRIMMED_SHARE)
-    if min(len(np.unique(each[is_kept])) for each in (values, rewards)) < MIN_ROUNDED_VALUES:
-        return False
-    correlation = np.corrcoef(values[is_kept], rewards[is_kept])[0, 1]
-    return bool(abs(correlation) > THRESHOLDS.max_reward_correlation)
+def _is_monotone_pair(
+    values: Floats, rewards: Floats, is_kept: np.ndarray, units: Integers, feature_count: int
+) -> bool:
+    """Test whether one is monotone in the other, in an order that is too unlikely to be chance."""
+    for inputs, outputs in ((values, rewards), (rewards, values)):
+        for signed in (outputs[is_kept], -outputs[is_kept]):
+            # The first rows reject most contexts without sorting all of them.
+            if all(
+                _is_increasing(inputs[is_kept][:end], signed[:end])
+                for end in (LEAK_SCREENING_ROWS, None)
+            ):
+                counts = np.unique(outputs[units], return_counts=True)[1]
+                chance = np.exp(gammaln(counts + 1).sum() - gammaln(len(units) + 1))
+                # A context with fewer values than the reward may be its cause, such as eligibility.
+                is_rich = outputs is rewards or len(counts) >= MIN_ROUNDED_VALUES
+                if is_rich and 8 * feature_count * chance < THRESHOLDS.false_alarm_rate:
+                    return True
+    return False
 
 
 def _is_increasing(inputs: Floats, outputs: Floats) -> bool:
@@ -121,25 +95,44 @@ def _is_increasing(inputs: Floats, outputs: Floats) -> bool:
 def find_drift(sample: EncodedBlock, predictions: Floats | None) -> Finding | None:
     """Test whether both the actions and the unexplained rewards have a trend in the row order."""
     row_count, counts = len(sample), np.maximum(sample.sum_by_action(None), 1)
-    if row_count < MIN_TESTED_ROWS or (counts > 1).sum() < 2:
+    if (counts > 1).sum() < 2:
         return None
     positions = (np.arange(row_count) + 0.5) / row_count
-    trends = np.sqrt(2) * np.cos(np.pi * np.arange(1, TREND_COUNT + 1)[:, None] * positions)
-    significance, design_effect = 2 * ndtr(-THRESHOLDS.drift_z), sample.compute_design_effect()
-    critical_value = design_effect * chdtri(TREND_COUNT * (len(counts) - 1), significance)
+    trends: Floats = np.sqrt(2) * np.cos(np.pi * np.arange(1, TREND_COUNT + 1)[:, None] * positions)
+    critical_value = chdtri(TREND_COUNT * (len(counts) - 1), THRESHOLDS.false_alarm_rate)
+    # The copies of an aggregated row are adjacent, so they are one observation of the order.
+    copy_counts = np.bincount(pd.factorize(sample.row_ids)[0])
+    critical_value *= max(sample.compute_design_effect(), copy_counts @ copy_counts / row_count)
 
     def predicts_actions(rows: Floats) -> bool:
-        sums = np.array([sample.sum_by_action(row / (row.std() + 1e-9)) for row in rows])
+        sums = np.array([sample.sum_by_action(row / (row.std() + 1e-6)) for row in rows])
         return bool((sums**2 / counts).sum() >= critical_value)
 
-    if not predicts_actions(trends) or _is_sorted_by_reward(sample):
+    if not predicts_actions(trends):
         return None
-    # A trend in the actions is harmless as far as a trend in the contexts explains it.
+    # The order says nothing new as far as the log's own columns explain it.
     features = to_dense(sample.features[:, :MAX_TESTED_FEATURES])
-    design = np.column_stack([np.ones(row_count), features])
-    if not predicts_actions(trends - (design @ np.linalg.lstsq(design, trends.T)[0]).T):
-        return None
-    return findings.DRIFT if _predicts_residuals(sample, predictions, trends) else None
+    metrics = sample.rewards if sample.metrics is None else sample.metrics
+    runs = _find_sorted_runs(np.column_stack([sample.actions, metrics, features]).T)
+    trends, design = _centre_by_group(runs, trends), _centre_by_group(runs, features.T).T
+    trends -= (design @ np.linalg.lstsq(design, trends.T)[0]).T
+    is_drift = predicts_actions(trends) and _predicts_residuals(sample, predictions, trends)
+    return findings.DRIFT if is_drift else None
+
+
+def _find_sorted_runs(columns: Floats) -> Integers:
+    """Number the runs of rows that tie on every column by which the log is sorted, in turn."""
+    steps, is_tied = np.sign(np.diff(columns)).astype(np.int8), np.ones(columns.shape[1] - 1, bool)
+    for _ in columns:
+        totals, counts = (
+            np.abs(steps[:, is_tied].sum(axis=1)),
+            np.count_nonzero(steps[:, is_tied], axis=1),
+        )
+        is_key = (counts > 0) & (totals >= (1 - 2 * MAX_UNSORTED_FRACTION) * counts)
+        if not is_key.any():
+            break
+        is_tied &= ~steps[is_key].any(axis=0)
+    return np.append(0, np.cumsum(~is_tied))
 
 
 def assess_pooled_loggers(sample: EncodedBlock, predictions: Floats | None) -> Finding:
@@ -153,7 +146,6 @@ def assess_pooled_loggers(sample: EncodedBlock, predictions: Floats | None) -> F
 
 def _predicts_residuals(sample: EncodedBlock, predictions: Floats | None, rows: Floats) -> bool:
     """Test the regression of the unexplained rewards on `rows`, with a robust score statistic."""
-    counts = np.maximum(sample.sum_by_action(None), 1)
     if predictions is None:
         features = to_dense(sample.features[:, :MAX_TESTED_FEATURES])
         design, residuals = np.column_stack([np.ones(len(sample)), features]), sample.rewards.copy()
@@ -163,19 +155,14 @@ def _predicts_residuals(sample: EncodedBlock, predictions: Floats | None, rows: 
             )
     else:
         residuals = sample.rewards - sample.select_logged(predictions)
-        residuals = _centre_by_action(sample, residuals[None], counts)[0]
-    scores = _centre_by_action(sample, rows, counts) * residuals
+        residuals = _centre_by_group(sample.actions, residuals[None])[0]
+    scores = _centre_by_group(sample.actions, rows) * residuals
     statistic = scores.sum(axis=1) @ np.linalg.lstsq(scores @ scores.T, scores.sum(axis=1))[0]
-    critical_value = chdtri(len(rows), 2 * ndtr(-THRESHOLDS.drift_z))
+    critical_value = chdtri(len(rows), THRESHOLDS.false_alarm_rate)
     return bool(statistic / sample.compute_design_effect() > critical_value)
 
 
-def _centre_by_action(sample: EncodedBlock, rows: Floats, counts: Floats) -> Floats:
-    means = np.array([sample.sum_by_action(row) / counts for row in rows])
-    return rows - means.reshape(len(rows), len(counts))[:, sample.actions]
-
-
-def _is_sorted_by_reward(sample: EncodedBlock) -> bool:
-    """In a file that is sorted by its reward, the row order is an effect and not a confounder."""
-    steps = [np.sign(np.diff(sample.rewards[rows])) for rows in sample.rows_by_action]
-    return all(abs(each.sum()) >= 0.9 * np.count_nonzero(each) for each in steps)
+def _centre_by_group(groups: Integers, rows: Floats) -> Floats:
+    counts = np.maximum(np.bincount(groups), 1)
+    means = np.array([np.bincount(groups, row) / counts for row in rows])
+    return rows - means.reshape(len(rows), len(counts))[:, groups]

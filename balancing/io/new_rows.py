@@ -3,15 +3,14 @@
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from balancing.data.columns import find_column, find_columns
-from balancing.data.labels import find_label_indices, normalise_whitespace
 from balancing.data.locator import RowLocator
-from balancing.data.validators import validate_finite, validate_mask
+from balancing.data.validators import validate_mask
 from balancing.io.discovery import find_files
 from balancing.io.parsing import RawColumn, is_text, parse_numbers
+from balancing.io.policy_contexts import read_policy_contexts
 from balancing.io.read import validate_text_options
 from balancing.io.reader import ReadOptions
 from balancing.io.roles import find_availability_columns
@@ -56,12 +55,7 @@ def read_new_rows(
     def read_column(name: str, as_labels: bool) -> RawColumn:
         return reader.read_columns([name], as_labels)[0]
 
-    contexts = {
-        name: _parse_numeric(read_column(names[name], False), locator)
-        if known is None
-        else _parse_levels(read_column(names[name], True), known)
-        for name, known in levels.items()
-    }
+    contexts = read_policy_contexts(levels, dataset.names, reader).reindex(index)
     kept = {name: _copy_column(read_column(name, True)) for name in kept_names}
     mask = None
     if available:
@@ -70,30 +64,7 @@ def read_new_rows(
         )
         columns = {actions[name]: parse_numbers(read_column(name, False)) for name in actions}
         mask = validate_mask(pd.DataFrame(columns), locator, "available")
-    return NewRows(pd.DataFrame(contexts, index), pd.DataFrame(kept, index), mask)
-
-
-def _parse_numeric(column: RawColumn, locator: RowLocator) -> np.ndarray:
-    values = parse_numbers(column)
-    is_missing = values.isna().to_numpy()
-    values = values.astype(object).mask(is_missing, 0) if is_missing.any() else values
-    numbers = validate_finite(values, locator, f"The context {column.name!r}")
-    return np.where(is_missing, np.nan, numbers)
-
-
-def _parse_levels(column: RawColumn, levels: list[Hashable]) -> pd.Series:
-    """Map each text to the level that it spells, which may be a number. Blank text is missing."""
-    codes, dictionary = column.dictionary
-    texts = dictionary.to_pylist()
-    others = [level for level in levels if not isinstance(level, str)]
-    known = {
-        t: others[i]
-        for t, i in zip(texts, find_label_indices(texts, others), strict=True)
-        if i >= 0
-    }
-    known |= {normalise_whitespace(level): level for level in levels if isinstance(level, str)}
-    values = pd.Series([known.get(text, text or None) for text in texts], dtype=object)
-    return pd.Series(values.to_numpy()[codes], dtype=object)
+    return NewRows(contexts, pd.DataFrame(kept, index), mask)
 
 
 def _copy_column(column: RawColumn) -> pd.Series:

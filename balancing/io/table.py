@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ from balancing.errors import InputError, format_names
 from balancing.io import parsing
 from balancing.io.formats import open_reader
 from balancing.io.parquet import ParquetReader, RowGroupRange
+from balancing.io.policy_contexts import read_policy_contexts
 from balancing.io.reader import ConcatenatedReader, ReadOptions, TableReader, resolve_names
 from balancing.io.roles import Roles
 from balancing.io.storage import SourceFile
@@ -153,6 +155,13 @@ class FileTable:
         """Read the column `name` of each block, as a context."""
         frames = self.blocks.map(partial(_read_frame, [name], parsing.parse_context, False))
         return frames.map(lambda block: block[0].iloc[:, 0])
+
+    def read_policy_contexts(
+        self, levels: Mapping[str, list[Hashable] | None]
+    ) -> BlockCollection[pd.DataFrame]:
+        """Read the contexts of a fitted policy in each block, as `balancing apply` does."""
+        readers = self.blocks.map(itemgetter(0))
+        return readers.map(partial(read_policy_contexts, levels, self.names))
 
     def read_log_blocks(
         self, context_names: list[str], reward_totals: bool

@@ -52,6 +52,8 @@ class PolicyLearner(BaseEstimator, ABC):
         Defined if the contexts were a DataFrame. Prediction then selects columns by name.
     training_rows_ : RowSketch
         Hashes by which `evaluate` recognises the training rows.
+    requires_availability_ : bool
+        Whether some action was unavailable in training. Prediction then needs `available`.
     """
 
     accepts_availability: ClassVar[bool] = True  # `evaluate` passes the log's mask
@@ -128,7 +130,9 @@ class PolicyLearner(BaseEstimator, ABC):
         arguments = collect_log_arguments(actions, rewards, propensities, *columns)
         with trace_predictions() as trace:
             log, probabilities = self._predict_logged(contexts, arguments)
-        if any(each.has_shared_rows() for each in compare_training_rows(trace, log.block).values()):
+        if any(
+            each.has_training_rows() for each in compare_training_rows(trace, log.block).values()
+        ):
             message = "score is biased upwards on the training rows. Pass held-out rows."
             warnings.warn(message, stacklevel=2)
         value = estimate_value(log, probabilities)
@@ -183,6 +187,7 @@ class PolicyLearner(BaseEstimator, ABC):
     def _record_log(self, log: Log) -> None:
         self.record_contexts(log.contexts, sketch_rows(log.contexts, log.block))
         self.classes_, self.action_space_ = to_label_array(log.labels), log.action_space
+        self.requires_availability_ = log.available is not None and not log.available.all()
 
     def record_contexts(self, contexts: Any, sketch: RowSketch | None = None) -> None:
         """Record the columns of validated training contexts, and the sketch of the rows."""
@@ -193,11 +198,20 @@ class PolicyLearner(BaseEstimator, ABC):
         if isinstance(contexts, pd.DataFrame):
             self.feature_names_in_ = np.array(self.context_names_, dtype=object)
 
-    def _prepare_contexts(self, contexts: Any) -> Any:
+    def _prepare_contexts(self, contexts: Any, available: Any) -> Any:
         """Validate `contexts`, and return the columns that were passed to `fit`, in that order."""
         check_is_fitted(self)
+        if available is None and self.requires_availability_:
+            raise InputError(
+                "The policy was fitted on rows with unavailable actions, so it needs to know which "
+                "are available. Pass available (--available), with all ones if every action is."
+            )
         contexts = self._select_columns(validate_contexts(contexts, RowLocator()))
-        record_prediction(Prediction(self.training_rows_, contexts, self._select_columns))
+        known = self.get_context_levels()
+        levels = {
+            j: each for j, name in enumerate(self.context_names_) if (each := known.get(name))
+        }
+        record_prediction(Prediction(self.training_rows_, contexts, self._select_columns, levels))
         return contexts
 
     def _select_columns(self, contexts: Any) -> Any:

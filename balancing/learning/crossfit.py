@@ -60,7 +60,7 @@ def cross_fit_policy(
             if (policy := fit_policy(log.take(~is_test))) is None:
                 raise InputError("learner returned None. Return a policy.")
             with trace_predictions() as trace:
-                matrix, unlogged, _ = resolve_policy(log, policy).block
+                matrix, unlogged, *_ = resolve_policy(log, policy).block
         for label, values in [*zip(log.labels, matrix.T, strict=True), *unlogged.items()]:
             columns[label][is_test] = values[is_test]
         logged[fold] = matrix[rows, actions]
@@ -72,7 +72,7 @@ def cross_fit_policy(
                 for each in trace
             ]
             comparisons = compare_training_rows(trace, log.take(is_test).block)
-            is_in_sample |= any(each.has_shared_rows() for each in comparisons.values())
+            is_in_sample |= any(each.has_training_rows() for each in comparisons.values())
     labels = pd.Index(list(columns), dtype=object, tupleize_cols=False)
     table = pd.DataFrame(np.column_stack(list(columns.values())), log.block.index, labels)
     return CrossFittedPolicy(

@@ -16,7 +16,6 @@ from balancing._validation import validate_number
 from balancing.data.encoding import MAX_DENSE_COLUMNS
 from balancing.data.locator import RowLocator
 from balancing.data.log import Log
-from balancing.data.prediction_trace import trace_output
 from balancing.learning.base import PolicyLearner
 from balancing.learning.inputs import (
     align_available,
@@ -142,7 +141,6 @@ class POEM(PolicyLearner):
         marginals = self.predict_proba(contexts)
         return log, np.where(signs.T > 0, marginals, 1 - marginals).prod(axis=1)
 
-    @trace_output
     def predict_proba(self, contexts: Any, available: Any = None) -> Floats:
         """Compute the policy's probabilities.
 
@@ -157,7 +155,7 @@ class POEM(PolicyLearner):
         ndarray of shape (n, n_outputs)
             The probability of each action in `classes_`, or the marginal probability of each label.
         """
-        contexts = self._prepare_contexts(contexts)
+        contexts = self._prepare_contexts(contexts, available)
         features = self.encoding_.encode(contexts, True, RowLocator())
         parameters = self.parameters_
         if self._is_uncentred(contexts):
@@ -170,7 +168,6 @@ class POEM(PolicyLearner):
             scores = np.where(mask, scores, -np.inf)
         return expit(scores) if self.multilabel_ else softmax(scores, axis=1)
 
-    @trace_output
     def predict(self, contexts: Any, available: Any = None) -> np.ndarray:
         """Select the most probable action, or set of labels.
 

@@ -48,6 +48,7 @@ def serialise_policy(policy: Any) -> dict[str, Any]:
         "action_categories": encode_value(list(policy.action_space_.categories)),
         "contexts": policy.context_names_,
         "has_context_names": hasattr(policy, "feature_names_in_"),
+        "requires_availability": policy.requires_availability_,
         "model": policy.to_record(),
         "training_rows": serialise_sketch(policy.training_rows_),
     }
@@ -64,7 +65,14 @@ def deserialise_policy(record: Any, source: str) -> PolicyLearner:
         )
     try:
         return _restore_policy(record)
-    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+    except (
+        LookupError,
+        TypeError,
+        ValueError,
+        AttributeError,
+        ArithmeticError,
+        RecursionError,
+    ) as error:
         reason = f"{error} is missing or unknown" if isinstance(error, KeyError) else error
         raise InputError(f"{source} is a malformed policy file ({reason}). {SAVE_HINT}") from error
 
@@ -83,6 +91,8 @@ def _restore_policy(record: dict[str, Any]) -> PolicyLearner:
     indices = np.arange(len(labels))
     policy.classes_ = to_label_array(labels)
     policy.action_space_ = ActionSpace(labels, 0 * indices, indices, categories, *[zeros] * 3)
+    policy.requires_availability_ = bool(record.get("requires_availability"))
     policy.restore_record(record["model"])
-    policy.predict_proba(contexts)  # fails now, and not in use, if the fields are inconsistent
+    available = np.ones((1, len(labels)), bool) if policy.requires_availability_ else None
+    policy.predict_proba(contexts, available)  # fails now, and not in use, on inconsistent fields
     return policy

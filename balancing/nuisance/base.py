@@ -91,6 +91,7 @@ class NuisancePredictions:
     learned_moments: LearnedMoments | None
     propensity_sample: PropensitySample | None
     losses: list[ModelLoss]
+    propensity_model: PropensityModel | None  # unless the propensities are known
     # Whether the memberships are estimated although the propensities are known. A row has only its
     # own action's propensity, which with a third action does not give the group's.
     has_separate_memberships: bool = False

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn import config_context
@@ -68,6 +68,18 @@ def _fit_with_groups(model: Any, matrix: Any, targets: np.ndarray, groups: Integ
         model.fit(matrix, targets)
 
 
+class _Fitted(NamedTuple):
+    model: Any
+    classes: np.ndarray | None  # of a classifier: the target value of each of its classes
+
+    def predict_expectation(self, matrix: Any) -> Floats:
+        if self.classes is None:
+            return self.model.predict(matrix)
+        if hasattr(self.model, "predict_proba"):
+            return self.model.predict_proba(matrix) @ self.classes
+        return self.classes[np.searchsorted(self.model.classes_, self.model.predict(matrix))]
+
+
 @dataclass(frozen=True, eq=False)
 class _Trainer:
     """Fits clones of `model` on rows of `sample`, in one input format."""
@@ -76,8 +88,11 @@ class _Trainer:
     random_state: int
     sample: EncodedBlock
     model_input: ModelInput
+    is_classifier: bool
 
-    def fit_clone(self, indices: Integers, targets: np.ndarray, extra: Floats | None = None) -> Any:
+    def fit_clone(
+        self, indices: Integers, targets: np.ndarray, extra: Floats | None = None
+    ) -> _Fitted | None:
         """Return a clone fitted on the rows `indices`, or None if they cannot be modelled."""
         if not _is_frozen(self.model) and len(set(targets[indices].tolist())) < 2:
             return None
@@ -86,8 +101,11 @@ class _Trainer:
             return None
         groups = None if self.sample.clusters is None else self.sample.clusters[indices]
         model = clone_with_seed(self.model, self.random_state)
+        classes, labels = None, targets[indices]
+        if self.is_classifier and not (_is_frozen(model) or _refers_to_labels(model)):
+            classes, labels = np.unique(labels, return_inverse=True)  # XGBoost requires 0 to K − 1
         try:
-            _fit_with_groups(model, matrix, targets[indices], groups)
+            _fit_with_groups(model, matrix, labels, groups)
             # Nearest neighbours validate their row count only in `predict`, and rows outside
             # `indices` may have missing values.
             model.predict(self.model_input.build_probe(self.sample, indices, extra))
@@ -95,7 +113,7 @@ class _Trainer:
             if len(indices) < MIN_TRAINING_ROWS and not self._rejects_format(targets, extra):
                 return None
             raise
-        return model
+        return _Fitted(model, model.classes_ if self.is_classifier and classes is None else classes)
 
     def _rejects_format(self, targets: np.ndarray, extra: Floats | None) -> bool:
         """Return whether the model rejects the original contexts even with enough rows."""
@@ -135,12 +153,6 @@ def _get_policy_feature(spec: NuisanceSpec, block: EncodedBlock, action: int) ->
     return block.policy[:, action] if spec.policy_as_feature else None
 
 
-def _predict_expectation(model: Any, matrix: Any) -> Floats:
-    if is_classifier(model) and hasattr(model, "predict_proba"):
-        return model.predict_proba(matrix) @ model.classes_
-    return model.predict(matrix)
-
-
 @dataclass(frozen=True, eq=False)
 class SklearnRewardModel:
     spec: NuisanceSpec
@@ -158,7 +170,7 @@ class SklearnRewardModel:
                 extra = _get_policy_feature(self.spec, block, action)
                 matrix = self.model_input.build_matrix(block, indices, extra)
                 with translate_prediction_errors("reward_model"):
-                    outputs = np.reshape(_predict_expectation(model, matrix), (len(indices), -1))
+                    outputs = np.reshape(model.predict_expectation(matrix), (len(indices), -1))
                 if self.output_columns is not None:
                     rewards[indices] = outputs[:, self.output_columns]
                     break
@@ -173,7 +185,7 @@ def fit_sklearn_reward_model(data: EvaluationData, spec: NuisanceSpec) -> Sklear
     is_frozen = _is_frozen(model)  # then one model predicts all actions
 
     def fit_models(model_input: ModelInput) -> SklearnRewardModel:
-        trainer = _Trainer(model, spec.random_state, sample, model_input)
+        trainer = _Trainer(model, spec.random_state, sample, model_input, is_classifier(model))
 
         def fit_action(action: int, mask: np.ndarray) -> tuple[Any, float]:
             indices = np.arange(len(sample)) if is_frozen else sample.rows_by_action[action]
@@ -187,7 +199,7 @@ def fit_sklearn_reward_model(data: EvaluationData, spec: NuisanceSpec) -> Sklear
         models = [[fit_action(k, mask) for k in range(action_count)] for mask in masks]
         if not is_frozen:
             return SklearnRewardModel(spec, model_input, models, None)
-        outputs = _predict_expectation(models[0][0][0], model_input.build_matrix(sample, [0]))
+        outputs = models[0][0][0].predict_expectation(model_input.build_matrix(sample, [0]))
         columns = _find_output_columns(np.reshape(outputs, (1, -1)), data.action_space, spec)
         return SklearnRewardModel(spec, model_input, models, columns)
 
@@ -257,13 +269,14 @@ def fit_sklearn_propensity_model(
     def fit_fold(trainer: _Trainer, mask: np.ndarray) -> tuple[Any, Integers] | None:
         if (fitted := trainer.fit_clone(np.flatnonzero(mask), targets)) is None:
             return None
-        classes = list(fitted.classes_ if uses_labels else labels[fitted.classes_])
-        return fitted, find_action_columns(
+        assert fitted.classes is not None
+        classes = list(fitted.classes if uses_labels else labels[fitted.classes])
+        return fitted.model, find_action_columns(
             classes, data.action_space, argument, require_all=_is_frozen(model)
         )
 
     def fit_models(model_input: ModelInput) -> SklearnPropensityModel:
-        trainer = _Trainer(model, spec.random_state, sample, model_input)
+        trainer = _Trainer(model, spec.random_state, sample, model_input, True)
         models = [fit_fold(trainer, mask) for mask in _build_training_masks(sample, spec, model)]
         return SklearnPropensityModel(spec, model_input, models, fit_marginal_propensities(data))
 

@@ -89,7 +89,14 @@ def fit_nuisance_models(data: EvaluationData, spec: NuisanceSpec) -> NuisancePre
     if spec.group is not None or not _is_overlap_established(data.sample):
         propensity_sample = _get_default_models(data, spec).propensity_sample
     return NuisancePredictions(
-        blocks, sample, is_known, learned_moments, propensity_sample, losses, is_separate
+        blocks,
+        sample,
+        is_known,
+        learned_moments,
+        propensity_sample,
+        losses,
+        None if is_known else models[1],
+        is_separate,
     )
 
 

@@ -18,7 +18,7 @@ from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 from balancing._arrays import Floats, Integers, stack_columns, to_dense
-from balancing.data.alignment import select_fitted_columns
+from balancing.data.alignment import get_fitted_names, select_fitted_columns
 from balancing.data.encoded_block import EncodedBlock, take_rows
 from balancing.data.encoding import ContextEncoding
 from balancing.data.evaluation import EvaluationData
@@ -171,7 +171,7 @@ def _select_columns(data: EvaluationData, model: Any, argument: str) -> list[Any
     frozen = model[0] if isinstance(model, Pipeline) else model
     if not (isinstance(frozen, FrozenEstimator) and isinstance(contexts, pd.DataFrame)):
         return slice(None)
-    if hasattr(frozen, "feature_names_in_"):
+    if get_fitted_names(frozen):
         return list(select_fitted_columns(frozen, contexts.iloc[:0], argument).columns)
     is_position_extra = data.log.positions is not None and (
         getattr(frozen, "n_features_in_", None) == contexts.shape[1] - 1
@@ -190,7 +190,7 @@ def fit_on_first_format[T](
         If every format fails. It quotes the error of the first.
     """
     columns, formats = _select_columns(data, model, argument), list_input_formats(data, model)
-    if isinstance(model, FrozenEstimator) and not hasattr(model, "feature_names_in_"):
+    if isinstance(model, FrozenEstimator) and not get_fitted_names(model):
         formats.sort(key=lambda each: each is not InputFormat.ARRAY)  # it was fitted on an array
     errors = []
     for input_format in formats:

@@ -51,8 +51,6 @@ WRAPPERS = {
     "method": lambda policy: policy.predict,
     "function": lambda policy: lambda x: 0.9 * policy.predict_proba(x) + 0.05,
     "batches": lambda policy: lambda x: np.append(policy.predict(x[:9]), policy.predict(x[9:])),
-    "probabilities": lambda policy: policy.predict_proba(ARRAYS[0]),
-    "actions": lambda policy: policy.predict(ARRAYS[0]),
     "pickle": lambda policy: pickle.loads(pickle.dumps(policy)),
 }
 
@@ -78,7 +76,20 @@ def test_rows_are_recognised_in_another_container_metric_or_file(tmp_path):
     assert is_flagged(bl.Log(pd.DataFrame(contexts, dtype="float32"), *ARRAYS[1:]), policy)
     assert is_flagged(bl.Log(*(da.from_array(column, 200) for column in ARRAYS)), policy)
     assert is_flagged(bl.Log(*ARRAYS), policy, costs={1: 0.3})
-    assert is_flagged(bl.Log(contexts, actions, rewards[::-1], propensities), policy)
+    other_metric = pd.Series(rewards[::-1], name="margin")
+    assert is_flagged(bl.Log(contexts, actions, other_metric, propensities), policy)
+
+
+@pytest.mark.parametrize("metric", ["revenue", "margin"])
+def test_later_period_of_the_same_customers_is_not_in_sample(metric):
+    rng, (contexts, actions, _, propensities) = np.random.default_rng(0), ARRAYS
+    training, later = (
+        bl.Log(contexts, actions, pd.DataFrame(values, columns=["revenue", "margin"]), propensities)
+        for values in rng.random((2, len(actions), 2)) < 0.2
+    )
+    policy = make_learner().fit_log(training)
+    assert is_flagged(training, policy, metric=metric)
+    assert not is_flagged(later, policy, metric=metric)
 
 
 def test_tree_fitted_to_scores_is_recognised():

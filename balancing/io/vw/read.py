@@ -52,6 +52,9 @@ class _EventFiles:
     def read_context(self, name: str) -> NoReturn:
         self.read_columns([name])
 
+    def read_policy_contexts(self, levels: Any) -> NoReturn:
+        self.read_columns(list(levels))
+
 
 def is_vw_file(file: SourceFile, encoding: str | None = None) -> bool:
     """Return whether `file` has one of Vowpal Wabbit's formats, by its suffix or first lines."""

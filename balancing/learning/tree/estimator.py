@@ -12,7 +12,6 @@ from balancing.data.labels import to_label_array
 from balancing.data.locator import RowLocator
 from balancing.data.log import Log
 from balancing.data.metrics import resolve_costs
-from balancing.data.prediction_trace import trace_output
 from balancing.data.validators import validate_contexts
 from balancing.errors import InputError
 from balancing.learning.base import PolicyLearner
@@ -111,6 +110,7 @@ class PolicyTree(PolicyLearner):
         validate_size(contexts.shape, len(action_space), self.max_depth)
         self.record_contexts(contexts)
         self.classes_, self.action_space_ = to_label_array(action_space.labels), action_space
+        self.requires_availability_ = table.available is not None and not table.available.all()
         self._fit_table(table, options)
         return self
 
@@ -141,7 +141,6 @@ class PolicyTree(PolicyLearner):
             )
         return TreeOptions(self.max_depth, self.min_samples_leaf, self.max_bins, self.budget)
 
-    @trace_output
     def predict(self, contexts: Any, available: Any = None) -> np.ndarray:
         """Select the first available action of each row's leaf.
 
@@ -160,7 +159,6 @@ class PolicyTree(PolicyLearner):
         indices = self._predict_indices(contexts, available)
         return self.classes_[indices]
 
-    @trace_output
     def predict_proba(self, contexts: Any, available: Any = None) -> Floats:
         """Return the actions of `predict` as probabilities.
 
@@ -178,7 +176,7 @@ class PolicyTree(PolicyLearner):
         return (indices[:, None] == np.arange(len(self.classes_))).astype(float)
 
     def _predict_indices(self, contexts: Any, available: Any) -> np.ndarray:
-        contexts = self._prepare_contexts(contexts)
+        contexts = self._prepare_contexts(contexts, available)
         if available is not None:
             available = align_available(available, self.action_space_, contexts)
         return predict_actions(self.tree_, contexts, self.context_names_, available)
@@ -219,6 +217,10 @@ class PolicyTree(PolicyLearner):
         self.mean_cost_ = get_number(record, "mean_cost")
         self.optimality_gap_ = get_number(record, "optimality_gap", minimum=0)
         self.tree_ = self._build_codec().decode_node(get_field(record, "tree"), MAX_DEPTH)
+        # A leaf with a second action needs the mask, also in a file without that field.
+        self.requires_availability_ |= any(
+            leaf.used_count > 1 for leaf, _ in iterate_leaves(self.tree_)
+        )
 
     def _build_codec(self) -> TreeCodec:
         return TreeCodec(self.context_names_, self.classes_.tolist())

@@ -11,7 +11,7 @@ from balancing._arrays import Floats
 from balancing.errors import InfeasibleError, InputError
 from balancing.learning.tree.binning import BinnedColumn, bin_contexts
 from balancing.learning.tree.budget import BudgetProblem, find_budgeted_tree
-from balancing.learning.tree.nodes import Leaf, LevelTest, Node, Split, ThresholdTest
+from balancing.learning.tree.nodes import Leaf, LevelTest, Node, Split, ThresholdTest, is_at_most
 from balancing.learning.tree.rankings import build_leaf, evaluate_rankings, list_rankings
 from balancing.learning.tree.scores import ScoreTable
 from balancing.learning.tree.search import Plan, SearchSpace, find_tree
@@ -150,7 +150,7 @@ def _build_level_test(
 
 
 def round_threshold(low: float, high: float) -> float:
-    """Return the number in [low, high) with the fewest digits, nearest to the midpoint."""
+    """Return the shortest number that separates `low` from `high`, nearest to their midpoint."""
     if low <= 0 < high:
         return 0.0
     midpoint = Decimal(low / 2 + high / 2)
@@ -158,6 +158,7 @@ def round_threshold(low: float, high: float) -> float:
     for exponent in range(magnitude, magnitude - 17, -1):
         nearest = round(midpoint.scaleb(-exponent))
         for multiple in (nearest, nearest - 1):
-            if low <= (threshold := float(f"{multiple}e{exponent}")) < high:
+            threshold = float(f"{multiple}e{exponent}")
+            if is_at_most(low, threshold) and not is_at_most(high, threshold):
                 return threshold
     return low

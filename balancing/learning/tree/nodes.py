@@ -13,6 +13,14 @@ from balancing.data.locator import RowLocator
 from balancing.data.validators import validate_finite
 
 
+def is_at_most(values: Any, threshold: float) -> Any:
+    """Compare so that a decimal has one result, whether it was stored as float64 or as float32."""
+    is_exact = threshold.is_integer() or abs(threshold) >= 2**24
+    return (values <= threshold) | (
+        values == (threshold if is_exact else float(np.float32(threshold)))
+    )
+
+
 @dataclass(frozen=True)
 class ThresholdTest:
     """`value <= threshold`. An infinite threshold separates the missing values."""
@@ -27,7 +35,7 @@ class ThresholdTest:
         if is_missing.any():
             column = column.astype(object).mask(is_missing, 0)
         values = validate_finite(column, RowLocator(), f"The context {column.name!r}")
-        return np.where(is_missing, self.is_missing_left, values <= self.threshold)
+        return np.where(is_missing, self.is_missing_left, is_at_most(values, self.threshold))
 
 
 @dataclass(frozen=True)

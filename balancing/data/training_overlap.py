@@ -32,19 +32,19 @@ class RowComparison:
     def __add__(self, other: RowComparison) -> RowComparison:
         return RowComparison(self.training, self.evaluated + other.evaluated)
 
-    def has_shared_rows(self) -> bool:
+    def has_training_rows(self) -> bool:
         """Return whether the samples agree more closely than independent ones would."""
-        is_other_metric = self.training.metric != self.evaluated.metric
-        for name in self.training.tables.keys() & self.evaluated.tables.keys():
+        # A later period can repeat the contexts and the actions, so those decide only where the
+        # training metric is absent.
+        names = ["contexts", "rows", *["actions"] * (self.training.metric != self.evaluated.metric)]
+        for name in self.training.tables.keys() & self.evaluated.tables.keys() & {*names}:
             training, evaluated = self.training.tables[name], self.evaluated.tables[name]
             counts = _join_tables(training, evaluated)
-            if name != "rows" and _has_matching_rare_strata(counts):
+            if _has_matching_rare_strata(counts):
                 return True
-            # Blocked randomisation repeats the action counts, so they are only a fallback.
-            if name == "rows" or (name == "actions" and is_other_metric):
-                checksums = (training.checksum, *self.training.source_checksums)
-                if evaluated.checksum in checksums or _has_matching_frequencies(counts):
-                    return True
+            is_copy = evaluated.checksum in (training.checksum, *self.training.source_checksums)
+            if name != "contexts" and (is_copy or _has_matching_frequencies(counts)):
+                return True
         return False
 
 
