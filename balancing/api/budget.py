@@ -82,13 +82,13 @@ def compute_budget_curve(
         score_matrix = np.where(log.available, score_matrix, -np.inf)
     data = prepare_evaluation_data(log, "uniform", estimator.encoding_options)
     shares = data.blocks.block.row_weights / data.total_weight
-    path = build_allocation_path(score_matrix, cost_matrix, base, shares)
     if budgets is None:
         budgets = np.linspace(0, shares @ cost_matrix.max(axis=1), BUDGET_COUNT)
     if not (budgets := to_float_array(budgets, "budgets").ravel()).size or not (budgets >= 0).all():
         raise InputError(f"budgets is {budgets}. Pass mean costs per decision, of at least 0.")
     predictions = fit_nuisance_models(data, estimator.specify_models(log))
     reference = analyse_view(estimator, level, *Target.from_action(base).bind(data, predictions))
+    path = build_allocation_path(score_matrix, cost_matrix, base, shares)
     records, validity = [], reference.assessment.validity
     for budget in budgets.tolist():
         policy, result = path.compute_policy(budget), reference

@@ -96,7 +96,9 @@ def _prepare_plot_writer(experiment: str, path: Path) -> Callable[[pd.DataFrame]
 def run_command(options: Namespace) -> None:
     write_plot = options.plot and _prepare_plot_writer(options.experiment, options.plot)
     name, progress = options.experiment, partial(tqdm, desc=options.experiment, leave=False)
-    arguments = {"data": options.data} if name in ("table2", "poem") else {}
+    if options.data and name not in ("table2", "poem"):
+        raise InputError(f"{name} simulates its data. Omit --data.")
+    arguments = {"data": options.data} if options.data else {}
     arguments |= {"reps": options.reps} if options.reps else {}
     table = EXPERIMENTS[name](progress=progress, **arguments)
     if options.json:

@@ -20,7 +20,7 @@ def find_invalid_propensities(data: EvaluationData, propensities: Floats) -> Fin
     actions = np.argsort(-data.logged_shares, kind="stable")[:MAX_TESTED_ACTIONS]
     features = to_dense(sample.features[:, :MAX_TESTED_FEATURES])
     is_above = features > features.mean(axis=0)
-    test_count = (2 * features.shape[1] + 1) * len(actions) + len(labels) + 1
+    test_count = (2 * features.shape[1] + 1) * len(actions) + 2 * len(labels) + 1
     critical_value = -ndtri(THRESHOLDS.false_alarm_rate / test_count)
     weightings = list(iterate_unit_weights(sample))
     if min(_test_majority_rows(propensities, *each) for each in weightings) > critical_value:
@@ -31,8 +31,9 @@ def find_invalid_propensities(data: EvaluationData, propensities: Floats) -> Fin
     # Rounding, as in 0.33 for each of three actions, raises every action's sum alike.
     rounding = float(np.clip(inverses.sum() / eligible_total, 1, 1 + ROW_SUM_TOLERANCE))
     if sums is not None and sample.clusters is None:  # the whole log has more power
-        scores = _standardise_excess(sums, rounding)
-        if scores[action := scores.argmax()] > critical_value:
+        scores = _standardise_excess(np.hstack([sums, _pool_other_actions(data, sums)]), rounding)
+        if scores.max() > critical_value:
+            action = scores[: len(labels)].argmax()
             return findings.describe_excess(labels[action], sums[0, action] / sums[2, action])
     for action in actions:
         limit = MAX_RELATIVE_INVERSE / max(data.logged_shares[action], 1e-100)
@@ -58,6 +59,14 @@ def _standardise_excess(statistics: Floats, rounding: float) -> Floats:
     """
     sums, variances, sizes = statistics
     return (sums / rounding - sizes) / np.sqrt(variances.clip(0) + 1)
+
+
+def _pool_other_actions(data: EvaluationData, statistics: Floats) -> Floats:
+    """Combine the statistics of all actions but each. One that loses rows inflates the others."""
+    (sums, variances, sizes), shares = statistics, data.logged_shares
+    terms = np.array([shares * sums, shares**2 * (variances + sums), shares * sizes])
+    sums, squares, sizes = terms.sum(axis=1, keepdims=True) - terms
+    return np.array([sums, squares - sums * sizes / data.total_weight, sizes])
 
 
 def _test_majority_rows(propensities: Floats, weights: Floats, factors: Floats) -> float:

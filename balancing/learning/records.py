@@ -22,9 +22,10 @@ DECODERS: dict[str, Callable[[Any], Any]] = {
     "decimal": Decimal,
     "timestamp": pd.Timestamp,
     "date": date.fromisoformat,
-    "tuple": lambda items: tuple(decode_value(items)),
-    "mapping": lambda pairs: dict(decode_value(pairs)),
+    "tuple": tuple,
+    "mapping": dict,
 }
+MAX_DEPTH = 32
 ENTRY_TYPE = np.dtype([("key", "<u8"), ("count", "<f4")])
 
 
@@ -55,13 +56,15 @@ def encode_value(value: Any) -> Any:
     )
 
 
-def decode_value(value: Any) -> Any:
+def decode_value(value: Any, depth: int = 0) -> Any:
     """Invert `encode_value`. An array becomes a list."""
+    if depth > MAX_DEPTH:
+        raise InputError(f"A value has more than {MAX_DEPTH} nested levels. Save the policy again.")
     if isinstance(value, dict):
         if len(value) != 1 or (kind := next(iter(value))) not in DECODERS:
             raise InputError(f"The object {value!r:.80} is malformed. Save the policy again.")
-        return DECODERS[kind](value[kind])
-    return [decode_value(item) for item in value] if isinstance(value, list) else value
+        return DECODERS[kind](decode_value(value[kind], depth + 1))
+    return [decode_value(item, depth + 1) for item in value] if isinstance(value, list) else value
 
 
 def decode_array(values: Any, shape: tuple[int, ...], name: str, finite: bool = True) -> np.ndarray:
@@ -123,4 +126,4 @@ def deserialise_sketch(record: dict[str, Any]) -> RowSketch:
         keys, counts = entries["key"].astype(np.uint64), entries["count"].astype(float)
         tables[name] = CountTable(keys, counts, int(table["limit"]), int(table["checksum"], 16))
     checksums = tuple(int(checksum, 16) for checksum in record["source_checksums"])
-    return RowSketch(tables, record["metric"], checksums)
+    return RowSketch(tables, str(record["metric"]), checksums)

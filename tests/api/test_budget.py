@@ -45,3 +45,19 @@ def test_control_must_be_recognisable():
     log = bl.Log(np.arange(4), [*"abab"], np.arange(4))
     with pytest.raises(bl.InputError, match="control is required"):
         bl.compute_budget_curve(log, np.arange(4))
+
+
+@pytest.mark.parametrize("labels", [("0% APR", "standard"), ("none", "offer"), (0, 1)])
+def test_control_is_never_inferred_from_its_label(labels):
+    log = bl.Log(np.arange(40.0), np.resize(labels, 40), np.arange(40) % 3)
+    with pytest.raises(bl.InputError, match="control is required"):
+        bl.compute_budget_curve(log, np.ones(40))
+
+
+def test_minimize_treats_the_lowest_scores():
+    rng = np.random.default_rng(0)
+    contexts, actions = rng.normal(size=1000), rng.integers(2, size=1000)
+    log = bl.Log(contexts, actions, rng.normal(-actions * np.sign(contexts), 0.1), [0.5] * 1000)
+    curve = bl.compute_budget_curve(log, -np.sign(contexts), {1: 1.0}, budgets=[1], minimize=True)
+    assert curve["gain"][0] == pytest.approx(-np.mean(contexts > 0), abs=0.02)
+    assert curve.attrs["control"] == 0

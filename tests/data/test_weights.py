@@ -218,3 +218,10 @@ def test_four_aggregated_rows_resolve_simpsons_paradox():
     assert effect.standard_error == pytest.approx(standard_error, rel=0.01)
     # The shift is the reward model's error, which varies with the folds.
     assert np.ptp(effect.interval) - abs(effect.score.bias_bound.shift) < 0.029
+
+
+def test_means_without_variances_must_come_from_zeros_and_ones():
+    contexts, actions, counts = [0.0, 1.0], [0, 1], np.array([7000, 9000])
+    bl.Log(contexts, actions, (np.array([4217, 333]) / counts).round(4), counts=counts)
+    with pytest.raises(bl.InputError, match=r"total 4217\.38.*reward_variances"):
+        bl.Log(contexts, actions, np.array([4217.38, 333]) / counts, counts=counts)

@@ -53,3 +53,15 @@ def test_strength_of_a_context_predicts_the_bias_of_omitting_it(frame, estimator
     cf_y, cf_d, _ = table.loc["strong"]
     bias = full.compute_sensitivity(cf_y, cf_d).bounds[1] - full.value
     assert bias == pytest.approx(short.value - full.value, rel=0.3)
+
+
+@pytest.mark.parametrize("has_propensities", [False, True])
+def test_bound_uses_the_riesz_representer_and_not_the_regularised_weights(has_propensities):
+    rng = np.random.default_rng(1)
+    contexts = rng.uniform(-1.7, 1.7, 6000)
+    shares = 1 / (1 + np.exp(-2 * contexts))
+    actions = 1 * (rng.random(6000) < shares)
+    propensities = np.where(actions, shares, 1 - shares) if has_propensities else None
+    effect = bl.estimate_effect(bl.Log(contexts, actions, rng.normal(actions), propensities), 1, 0)
+    expected = np.sqrt((2 + 2 * np.sinh(3.4) / 3.4) * 0.03**2 / 0.97)
+    assert effect.compute_sensitivity().bounds[1] - effect.value == pytest.approx(expected, rel=0.1)

@@ -187,3 +187,39 @@ def test_frozen_reward_model_needs_an_output_for_each_action():
 def test_moment_transformer_balances_the_confounder(transformer):
     estimator = bl.FCB(1e-6, transformer, reward_model=None)
     assert evaluate(estimator, INCOMPLETE).value == pytest.approx(1, abs=0.01)
+
+
+class ConsecutiveClassifier(LogisticRegression):
+    """Requires the classes 0 to K − 1, as XGBoost does."""
+
+    def fit(self, X, y):
+        if not np.array_equal(np.unique(y), np.arange(len(np.unique(y)))):
+            raise ValueError("the classes are not consecutive")
+        return super().fit(X, y)
+
+
+def test_classifiers_get_consecutive_classes(case):
+    actions = np.append(-1, case.actions[1:])  # the first action is absent from one fold
+    log = case.to_log(actions=actions, rewards=np.where(case.rewards > 1, 5.0, -2.0))
+    strict, plain = (
+        bl.evaluate(log, "always:1", bl.DR(model, model))
+        for model in (ConsecutiveClassifier(), LogisticRegression())
+    )
+    assert strict.value == pytest.approx(plain.value)
+    assert strict.value == pytest.approx(bl.evaluate(log, "always:1").value, abs=0.3)
+
+
+def test_booster_gets_its_columns_by_name(case):
+    class Booster:
+        """LightGBM's has its names in a method, and predicts by position."""
+
+        def feature_name(self):
+            return ["x1", "x0"]
+
+        def predict(self, contexts):
+            return 1 * (np.asarray(contexts)[:, 0] > 0)
+
+    log, booster = case.to_log(contexts=case.to_frame().filter(like="x")), Booster()
+    expected = bl.evaluate(log, 1 * (case.contexts[:, 1] > 0), bl.CB()).value
+    for policy in (booster, booster.predict):
+        assert bl.evaluate(log, policy, bl.CB()).value == pytest.approx(expected)
