@@ -1,8 +1,8 @@
-"""CSV and TSV. Arrow parses the rows, and the csv module locates them and checks their quoting."""
+"""CSV and TSV. Arrow parses the rows, and the csv module finds the header and invalid lines."""
 
 import csv
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 from itertools import chain, islice
@@ -30,7 +30,6 @@ from balancing.io.storage import copy_to_arrow, iterate_lines, iterate_slices
 DELIMITERS = ",;\t|"
 SAMPLE_ROWS = 100
 BLOCK_BYTES = 2**20
-PLAIN_FLOAT = re.compile(r"(?:-?[0-9]+(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?)?")
 
 
 class Layout(NamedTuple):
@@ -110,7 +109,10 @@ class DelimitedReader(TableReader):
 
     @cached_property
     def number_format(self) -> NumberFormat:
-        marks = find_decimal_marks(chain.from_iterable(self._sample_columns.values()))
+        names, patterns = self.stored_names, self.options.label_names
+        label_names = {name for pattern in patterns for name in match_columns(pattern, names)}
+        cells = chain.from_iterable(zip(names, row, strict=False) for row in self._layout.sample)
+        marks = find_decimal_marks(cell for name, cell in cells if name not in label_names)
         return NumberFormat(marks, has_semicolons=self._layout.delimiter == ";")
 
     def format_location(self, row: int) -> str:
@@ -118,41 +120,7 @@ class DelimitedReader(TableReader):
         return f"line {line_number} of {self.file}"
 
     def load_columns(self, names: list[str], as_labels: bool) -> list[pa.ChunkedArray]:
-        columns = self._table.select(names).columns
-        if as_labels and any(column.type != pa.string() for column in columns):
-            return self._parse_rows(self._read_content(), set()).select(names).columns
-        return columns
-
-    @cached_property
-    def _sample_columns(self) -> dict[str, tuple[str, ...]]:
-        """The first cells of each column that does not hold labels."""
-        names, patterns = self.stored_names, self.options.label_names
-        label_names = {name for pattern in patterns for name in match_columns(pattern, names)}
-        columns = zip(names, zip(*self._layout.sample, strict=False), strict=False)
-        return {name: cells for name, cells in columns if name not in label_names}
-
-    def _find_float_columns(self) -> set[str]:
-        """Return the columns whose first rows are plain numbers with an unambiguous point."""
-        return {
-            name
-            for name, cells in self._sample_columns.items()
-            if all(map(PLAIN_FLOAT.fullmatch, cells))
-            and any(find_decimal_marks([c]) for c in cells)
-        }
-
-    @cached_property
-    def _table(self) -> pa.Table:
-        """All columns as text, except that plain floats are converted while parsing, for speed."""
-        content = self._read_content()
-        with self.file.convert_errors():
-            if float_columns := self._find_float_columns():
-                with suppress(pa.ArrowInvalid):
-                    return self._parse_rows(content, float_columns)
-            try:
-                return self._parse_rows(content, set())
-            except pa.ArrowInvalid:
-                self._validate_records(content)
-                raise
+        return self._table.select(names).columns
 
     def _read_content(self) -> pa.Buffer:
         content = self.file.read_utf8(self.options.encoding)
@@ -161,50 +129,36 @@ class DelimitedReader(TableReader):
             return copy_to_arrow(re.sub(re.escape(delimiter) + b' +"', delimiter + b'"', content))
         return content
 
-    def _parse_rows(self, content: pa.Buffer, float_columns: set[str]) -> pa.Table:
-        names, delimiter = self.stored_names, self._layout.delimiter
-        header_lines = islice(iterate_lines(content), self._layout.header_end)
-        body = content[sum(len(line.encode()) for line in header_lines) :]
-        has_quotes = any(b'"' in part for part in iterate_slices(body))
-        column_types = {n: pa.float64() if n in float_columns else pa.string() for n in names}
-
-        def read_table(row_handler: Callable[[pyarrow.csv.InvalidRow], str] | None) -> pa.Table:
-            return pyarrow.csv.read_csv(
-                pa.BufferReader(body),
-                pyarrow.csv.ReadOptions(
-                    # Arrow's threads must not own a Python callback: see `copy_to_arrow`.
-                    use_threads=row_handler is None,
-                    column_names=names,
-                    block_size=BLOCK_BYTES,
-                ),
-                pyarrow.csv.ParseOptions(
-                    delimiter=delimiter,
-                    quote_char='"' if has_quotes else False,
-                    newlines_in_values=has_quotes,
-                    invalid_row_handler=row_handler,
-                ),
-                pyarrow.csv.ConvertOptions(
-                    column_types=column_types, null_values=[""], check_utf8=False
-                ),
-            )
-
-        try:
-            table = read_table(None)
-        except pa.ArrowInvalid as error:
-            if "conversion error" in str(error):  # skipping blank rows cannot correct a value
+    @cached_property
+    def _table(self) -> pa.Table:
+        """All columns as text, which `io.parsing` converts by role."""
+        content = self._read_content()
+        with self.file.convert_errors():
+            header_lines = islice(iterate_lines(content), self._layout.header_end)
+            body = content[sum(len(line.encode()) for line in header_lines) :]
+            has_quotes = any(b'"' in part for part in iterate_slices(body))
+            try:
+                table = pyarrow.csv.read_csv(
+                    pa.BufferReader(body),
+                    pyarrow.csv.ReadOptions(column_names=self.stored_names, block_size=BLOCK_BYTES),
+                    pyarrow.csv.ParseOptions(
+                        delimiter=self._layout.delimiter,
+                        quote_char='"' if has_quotes else False,
+                        newlines_in_values=has_quotes,
+                        ignore_empty_lines=False,
+                        pad_short_rows=True,  # with nulls, whereas an empty field is ""
+                    ),
+                    pyarrow.csv.ConvertOptions(default_column_type=pa.string()),
+                )
+            except pa.ArrowInvalid:
+                self._validate_records(content)  # Arrow's error has no line number
                 raise
-            table = read_table(
-                lambda row: "error" if row.text.replace(delimiter, "").strip() else "skip"
-            )
-        # If each line is one row, no quote has absorbed a row. Otherwise check every record.
-        needs_validation = has_quotes and not _has_one_row_per_line(body, len(table))
-        table = _drop_blank_rows(table)
-        if needs_validation and (record_count := self._validate_records(content)) != len(table):
-            raise InputError(
-                f"{self.file} has {record_count:,} records, but {len(table):,} were parsed. "
-                "Check its quotes, or save it as Parquet."
-            )
-        return table
+            # Arrow lets an unclosed quote absorb rows, which is impossible if each line is a row.
+            has_multiline_rows = has_quotes and not _has_one_row_per_line(body, len(table))
+            table = _drop_blank_rows(table)
+            if has_multiline_rows or table.columns[-1].null_count:
+                self._validate_records(content, len(table))
+            return table
 
     def _iterate_records(self, content: pa.Buffer) -> Iterator[tuple[int, list[str], list[str]]]:
         """Yield the first line number, the cells and the lines of each record that is not blank."""
@@ -218,15 +172,15 @@ class DelimitedReader(TableReader):
         line_number = self._layout.header_end + 1
         try:
             for cells in csv.reader(record_lines(), delimiter=self._layout.delimiter):
-                if not _is_blank(cells):
+                if not _is_blank(cells) or len(cells) > len(self.stored_names):
                     yield line_number, cells, lines.copy()
                 line_number += len(lines)
                 lines.clear()
         except csv.Error as error:  # a field above the csv module's size limit
             raise self._build_quote_error(line_number) from error
 
-    def _validate_records(self, content: pa.Buffer) -> int:
-        """Check the quotes and the field count of every record, and return their number."""
+    def _validate_records(self, content: pa.Buffer, row_count: int | None = None) -> None:
+        """Check each record's quotes and field count, and that there are `row_count` records."""
         names, delimiter = self.stored_names, self._layout.delimiter
         record_count = 0
         for line_number, cells, lines in self._iterate_records(content):
@@ -239,7 +193,11 @@ class DelimitedReader(TableReader):
                     f"remove it, and quote any value that contains {delimiter!r}."
                 )
             record_count += 1
-        return record_count
+        if row_count not in (None, record_count):
+            raise InputError(
+                f"{self.file} has {record_count:,} records, but {row_count:,} were parsed. "
+                "Check its quotes, or save it as Parquet."
+            )
 
     def _validate_quotes(
         self, lines: list[str], line_number: int, delimiter: str, field_count: int
@@ -271,13 +229,9 @@ def _has_one_row_per_line(body: pa.Buffer, row_count: int) -> bool:
 def _drop_blank_rows(table: pa.Table) -> pa.Table:
     """Remove the rows that consist of delimiters and whitespace."""
     is_filled = np.zeros(len(table), bool)
-    for column in sorted(table.columns, key=lambda column: column.type == pa.string()):
-        if column.type == pa.string():
-            is_filled |= pc.not_equal(pc.utf8_trim_whitespace(column), "").to_numpy()
-        elif not column.null_count:
-            return table
-        else:
-            is_filled |= column.is_valid().to_numpy()
+    for column in table.columns:
+        texts = pc.utf8_trim_whitespace(column)
+        is_filled |= pc.not_equal(texts, "").fill_null(False).to_numpy()
         if is_filled.all():
             return table
     return table.filter(is_filled)

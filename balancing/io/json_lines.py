@@ -1,107 +1,114 @@
 """JSON Lines: one object on each line. Nested objects become columns such as "user.age"."""
 
 import json
-import re
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import islice
+from itertools import batched, islice
+from types import NoneType
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.json
 
 from balancing.errors import InputError
 from balancing.io.numbers import format_float
-from balancing.io.reader import TableReader, flatten_structs
+from balancing.io.reader import TableReader
 from balancing.io.storage import iterate_lines
 
-EXACT_TYPES = (pa.string(), pa.int64(), pa.bool_(), pa.null())  # inferred without loss
-
-
-class _FloatLiteral(str):
-    """The text of a JSON number with a fraction or an exponent."""
+BATCH_ROWS = 1_000  # only this many rows are Python objects at a time
 
 
 def _build_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """Flatten an object whose nested objects are already flat."""
-    fields: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in fields:
-            raise ValueError(f"the key {key!r} is repeated")
-        if isinstance(value, dict):
-            fields |= {f"{key}.{name}": nested for name, nested in value.items()}
-        else:
-            fields[key] = value
+    fields = dict(pairs)
+    if len(fields) < len(pairs):
+        keys = [key for key, _ in pairs]
+        raise ValueError(f"the key {max(keys, key=keys.count)!r} is repeated")
     return fields
 
 
+# Arrow's parser rejects a field of several types, and reads the labels 1.1 and 1.10 as one float.
+# Here a number keeps its spelling, as bytes to distinguish it from a string.
+DECODER = json.JSONDecoder(
+    object_pairs_hook=_build_object,
+    parse_float=str.encode,
+    parse_int=str.encode,
+    parse_constant=lambda text: None if text == "NaN" else text,
+)
+
+
 class JsonLinesReader(TableReader):
-    """Arrow parses fields of one type. The json module preserves the text of any other field."""
+    """Reads every field as text, which `io.parsing` converts by role."""
 
     def _iterate_filled_lines(self) -> Iterator[tuple[int, str]]:
         lines = iterate_lines(self.file.read_utf8(self.options.encoding))
-        return ((number, line) for number, line in enumerate(lines, 1) if line.strip())
+        return ((number, line) for number, line in enumerate(lines, 1) if not line.isspace())
 
-    @cached_property
-    def _table(self) -> pa.Table | None:
-        """The typed columns, or None if a line is invalid or a field has several types."""
-        content = self.file.read_utf8(self.options.encoding)
-        if not re.match(rb"\s*\{", content):
-            return None
+    def _decode_line(self, number: int, line: str) -> dict[str, Any]:
         try:
-            return flatten_structs(pyarrow.json.read_json(pa.BufferReader(content)))
-        except pa.ArrowException:
-            return None
+            if not isinstance(record := DECODER.decode(line), dict):
+                raise ValueError("it is another JSON value")
+        except (ValueError, RecursionError) as error:
+            cause = error.msg if isinstance(error, json.JSONDecodeError) else error
+            raise InputError(
+                f"There is no valid JSON object at line {number} of {self.file} ({cause}). "
+                "Write one object on each line."
+            ) from error
+        return record
 
     @cached_property
-    def _records(self) -> list[dict[str, Any]]:
-        decoder = json.JSONDecoder(
-            parse_float=_FloatLiteral, parse_int=str, object_pairs_hook=_build_object
-        )
-        records = []
-        for number, line in self._iterate_filled_lines():
-            try:
-                if not isinstance(record := decoder.decode(line), dict):
-                    raise ValueError("it is another JSON value")
-            except (ValueError, RecursionError) as error:
-                cause = error.msg if isinstance(error, json.JSONDecodeError) else error
-                raise InputError(
-                    f"There is no valid JSON object at line {number} of {self.file} ({cause}). "
-                    "Write one object on each line."
-                ) from error
-            records.append(record)
-        return records
+    def _batches(self) -> list[tuple[int, dict[str, pa.Array | int]]]:
+        """The row count and the columns of each batch."""
+        with self.file.convert_errors():
+            return [
+                (len(batch), _build_columns([self._decode_line(*entry) for entry in batch]))
+                for batch in batched(self._iterate_filled_lines(), BATCH_ROWS, strict=False)
+            ]
 
     @cached_property
     def stored_names(self) -> list[str]:
-        if self._table is not None:
-            return self._table.column_names
-        return list(dict.fromkeys(name for record in self._records for name in record))
+        return list({name: None for _, columns in self._batches for name in columns})
 
     @property
     def row_count(self) -> int:
-        return len(self._records if self._table is None else self._table)
+        return sum(row_count for row_count, _ in self._batches)
 
     def format_location(self, row: int) -> str:
-        entry = next(islice(self._iterate_filled_lines(), row, None), None)
-        return f"line {entry[0]} of {self.file}" if entry else f"object {row + 1} of {self.file}"
+        return f"line {next(islice(self._iterate_filled_lines(), row, None))[0]} of {self.file}"
 
     def load_columns(self, names: list[str], as_labels: bool) -> list[pa.ChunkedArray]:
-        return [self._load_column(name, as_labels) for name in names]
+        return [pa.chunked_array(self._iterate_chunks(name), pa.string()) for name in names]
 
-    def _load_column(self, name: str, as_labels: bool) -> pa.ChunkedArray:
-        if self._table is not None and (not as_labels or self._table[name].type in EXACT_TYPES):
-            return self._table[name]
-        texts = []
-        for row, record in enumerate(self._records):
-            value = record.get(name)
-            if isinstance(value, list):
+    def _iterate_chunks(self, name: str) -> Iterator[pa.Array]:
+        for index, (row_count, columns) in enumerate(self._batches):
+            if isinstance(chunk := columns.get(name, pa.nulls(row_count, pa.string())), int):
+                location = self.format_location(index * BATCH_ROWS + chunk)
                 raise InputError(
-                    f"The column {name!r} has a list at {self.format_location(row)}. "
+                    f"The column {name!r} has a list or an object at {location}. "
                     "Expand it into scalar fields."
                 )
-            if isinstance(value, _FloatLiteral) and not as_labels:
-                value = format_float(value)
-            is_missing = value is None or value != value  # null or NaN
-            texts.append(None if is_missing else str(value))
-        return pa.chunked_array([texts], pa.string())
+            yield chunk
+
+
+def _build_columns(records: list[dict[str, Any]], prefix: str = "") -> dict[str, pa.Array | int]:
+    """Map each field to its texts, or else to the index of its first value that is not a scalar."""
+    columns: dict[str, pa.Array | int] = {}
+    keys: dict[str, Any] = {}
+    for record in records:
+        keys |= record
+    for key in keys:
+        values = [record.get(key) for record in records]
+        types = set(map(type, values)) - {NoneType}
+        if dict in types:
+            nested = [value if isinstance(value, dict) else {} for value in values]
+            columns |= _build_columns(nested, f"{prefix}{key}.")
+        if not types & {list, dict}:
+            texts = values if types in ({str}, {bytes}) else _format_mixed_values(values)
+            columns[prefix + key] = pa.array(texts, pa.string())
+        elif types != {dict}:
+            columns[prefix + key] = [isinstance(v, list | dict) for v in values].index(True)
+    return columns
+
+
+def _format_mixed_values(values: list[Any]) -> list[Any]:
+    if any(isinstance(value, str) and "," in value for value in values):
+        values = [format_float(v.decode()) if isinstance(v, bytes) else v for v in values]
+    return [str(value).lower() if isinstance(value, bool) else value for value in values]

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from balancing.io.parsing import is_text
-from balancing.io.reader import ReadOptions, TableReader, flatten_structs
+from balancing.io.reader import ReadOptions, TableReader
 from balancing.io.storage import SourceFile
 
 SUFFIXES = {".parquet", ".parq", ".pq"}
@@ -49,6 +49,13 @@ def _open_parquet(
             yield pyarrow.parquet.ParquetFile(source, page_checksum_verification=True, **options)
 
 
+def _flatten_structs(table: pa.Table) -> pa.Table:
+    """Replace each struct column with its fields, which get names such as "user.age"."""
+    while any(map(pa.types.is_struct, table.schema.types)):
+        table = table.flatten()
+    return table
+
+
 def _read_footer(parquet_file: pyarrow.parquet.ParquetFile) -> Footer:
     schema, metadata = parquet_file.schema_arrow, parquet_file.metadata
     pandas_metadata = schema.pandas_metadata or {}
@@ -65,7 +72,7 @@ def _read_footer(parquet_file: pyarrow.parquet.ParquetFile) -> Footer:
         name for name in pandas_metadata.get("index_columns", []) if isinstance(name, str)
     ]
     return Footer(
-        flatten_structs(pa.Table.from_batches([], schema)).schema,
+        _flatten_structs(pa.Table.from_batches([], schema)).schema,
         index_names + list(filter(GENERATED_INDEX_NAME.fullmatch, schema.names)),
         categoricals,
         [metadata.row_group(i).num_rows for i in range(metadata.num_row_groups)],
@@ -108,7 +115,7 @@ class ParquetReader(TableReader):
             return parquet_file.read(names)
 
     def load_columns(self, names: list[str], as_labels: bool) -> list[pa.ChunkedArray]:
-        table = flatten_structs(self._read_table(names))
+        table = _flatten_structs(self._read_table(names))
         # pandas restores no order for numeric categories, so as labels they are plain numbers.
         return [
             table[name].dictionary_encode()

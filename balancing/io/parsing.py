@@ -120,12 +120,18 @@ def _convert_typed(column: RawColumn) -> pd.Series:
     return values.to_pandas()
 
 
+def _cast_to_floats(texts: pa.ChunkedArray) -> pa.ChunkedArray:
+    is_empty = pc.equal(pc.binary_length(texts), 0)
+    texts = pc.if_else(is_empty, None, texts) if pc.any(is_empty).as_py() else texts
+    return texts.cast(pa.float64())
+
+
 def _cast_plain_numbers(column: RawColumn) -> Floats | None:
     """Return the values if Arrow can parse them all and a point cannot separate thousands."""
     if column.number_format.resolve_decimal_mark(".") == ".":
         with suppress(pa.ArrowException):
-            column.values[:PROBE_ROWS].cast(pa.float64())
-            return column.values.cast(pa.float64()).to_numpy()
+            _cast_to_floats(column.values[:PROBE_ROWS])
+            return _cast_to_floats(column.values).to_numpy()
     return None
 
 

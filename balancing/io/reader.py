@@ -131,13 +131,6 @@ def resolve_names(names: Sequence[str], file_names: Sequence[str], file: SourceF
     return spellings
 
 
-def flatten_structs(table: pa.Table) -> pa.Table:
-    """Replace each struct column with its fields, which get names such as "user.age"."""
-    while any(map(pa.types.is_struct, table.schema.types)):
-        table = table.flatten()
-    return table
-
-
 class ConcatenatedReader:
     """The rows of several files, joined before parsing so that each column gets one type."""
 

@@ -1,20 +1,23 @@
 """The bytes and the text of one file, on any of Arrow's filesystems."""
 
 import bz2
+import codecs
 import gzip
 import io
 import lzma
+import re
+import warnings
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from compression import zstd
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import chain, filterfalse, islice
 from pathlib import PurePosixPath
 from typing import IO, Any
 
 import chardet
-import numpy as np
 import pyarrow as pa
 import pyarrow.fs
 
@@ -26,10 +29,13 @@ DECOMPRESSORS: dict[str, Callable[..., Any]] = {
     ".xz": lzma.open,
     ".zst": zstd.open,
 }
-# Without this restriction, short Windows-1252 files are detected as other single-byte encodings.
-DETECTED_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 HEAD_BYTES = 2**16
 SCAN_BYTES = 2**17  # a slice of this size stays in the CPU cache
+SAMPLE_SLICES = 4
+# On a few accented letters, chardet's ranking is noise, and Windows-1252 is the most common.
+MIN_CONFIDENCE, MIN_UNREPORTED_CONFIDENCE = 0.015, 0.1
+FIELD = re.compile(rb".[^,;\t\n]*", re.DOTALL)  # the leading delimiter keeps UTF-16 aligned
+PRINTABLE_ASCII = re.compile(rb"[\t-\r -~]*")
 READ_ERRORS = (
     *(OSError, EOFError, pa.ArrowException),
     *(zipfile.BadZipFile, zlib.error, lzma.LZMAError, zstd.ZstdError),
@@ -59,6 +65,10 @@ class SourceFile:
 
     def __str__(self) -> str:
         return self.display_name
+
+    @property
+    def is_local(self) -> bool:
+        return isinstance(self.filesystem, pyarrow.fs.LocalFileSystem)
 
     @contextmanager
     def convert_errors(self, *other_errors: type[Exception]) -> Iterator[None]:
@@ -123,33 +133,40 @@ class SourceFile:
 
     def read_buffer(self) -> pa.Buffer:
         """Return the decompressed content in memory that Arrow owns. See `copy_to_arrow`."""
-        is_compressed = PurePosixPath(self.path).suffix.lower() in (".zip", *DECOMPRESSORS)
-        if isinstance(self.filesystem, pyarrow.fs.LocalFileSystem) and not is_compressed:
-            # Not every filesystem supports memory mapping.
-            with suppress(OSError), pa.memory_map(self.path) as mapped:
-                return mapped.read_buffer()
-        return copy_to_arrow(self.read_bytes())
+        with self.open() as stream:
+            is_native = isinstance(stream, pa.NativeFile) and self.is_local
+            return stream.read_buffer() if is_native else copy_to_arrow(stream.read())
 
-    def _detect_encoding(self, content: bytes) -> str:
-        detected = chardet.detect(
-            content, max_bytes=len(content) + 1, include_encodings=DETECTED_ENCODINGS
-        )
+    def _detect_encoding(self, content: pa.Buffer | bytes) -> str:
+        sample = _sample_encoded_fields(content)
+        era = chardet.EncodingEra.MODERN_WEB
+        detected = chardet.detect(sample, encoding_era=era, prefer_superset=True)
         if detected["encoding"] is None:
             raise InputError(
-                f"{self} is binary ({detected['mime_type']}), not text. Pass a CSV, JSON Lines, "
-                "Parquet or Excel file with the usual suffix, or its encoding with --encoding."
+                f"{self} is binary, not text. Pass a CSV, JSON Lines, Parquet or Excel file with "
+                "the usual suffix, or its encoding with --encoding."
             )
-        return detected["encoding"]
+        encoding = detected["encoding"] if detected["confidence"] > MIN_CONFIDENCE else "cp1252"
+        texts = {each: sample.decode(each, "replace") for each in (detected["encoding"], "cp1252")}
+        if detected["confidence"] < MIN_UNREPORTED_CONFIDENCE and len(set(texts.values())) > 1:
+            warnings.warn(
+                f"The encoding of {self} is ambiguous. It is decoded as {encoding}, which gives "
+                f"{texts[encoding].strip(',;')[:40]!r}. If that is wrong, pass --encoding.",
+                stacklevel=1,
+            )
+        return encoding
 
     def read_utf8(self, encoding: str | None) -> pa.Buffer:
-        """Return the content as UTF-8 without a byte-order mark. None detects the `encoding`."""
-        buffer = self.read_buffer()
-        if encoding is None and _is_ascii_text(buffer):
-            return buffer  # ASCII is already UTF-8
-        content = buffer.to_pybytes()
-        with self.convert_errors():
-            text = content.decode(encoding or self._detect_encoding(content))
-            return copy_to_arrow(text.removeprefix("\ufeff").encode())
+        """Return the content as UTF-8 without a byte-order mark. None detects the `encoding`.
+
+        UTF-8 is not copied or validated, so parse it inside `convert_errors`.
+        """
+        content = self.read_buffer()
+        codec = codecs.lookup(encoding or self._detect_encoding(content)).name
+        if codec != "utf-8":
+            with self.convert_errors():
+                content = copy_to_arrow(str(content, codec).encode())
+        return content[3:] if content[:3].to_pybytes() == codecs.BOM_UTF8 else content
 
     def read_first_lines(self, encoding: str | None, line_count: int) -> list[str]:
         """Return at least `line_count` lines if they exist, without reading the whole file."""
@@ -166,10 +183,15 @@ class SourceFile:
             max_bytes *= 8
 
 
-def _is_ascii_text(content: pa.Buffer) -> bool:
-    """Return whether `content` is ASCII, without the null bytes of UTF-16 at its start."""
-    codes = np.frombuffer(content, np.uint8)
-    return bool(codes[:HEAD_BYTES].all() and codes.max(initial=0) < 128)
+def _sample_encoded_fields(content: pa.Buffer | bytes) -> bytes:
+    """Return the distinct fields whose text depends on the encoding.
+
+    chardet scores only the first 16 KB of its input, which in a log may be all digits.
+    """
+    slices = iterate_slices(content)
+    selected = chain(islice(slices, 1), filterfalse(bytes.isascii, slices))
+    fields = dict.fromkeys(FIELD.findall(b"".join(islice(selected, SAMPLE_SLICES))))
+    return b"".join(filterfalse(PRINTABLE_ASCII.fullmatch, fields))
 
 
 def copy_to_arrow(content: bytes) -> pa.Buffer:
@@ -183,10 +205,10 @@ def copy_to_arrow(content: bytes) -> pa.Buffer:
     return buffer
 
 
-def iterate_slices(content: pa.Buffer) -> Iterator[bytes]:
-    """Iterate over `content` in slices, to use the methods of `bytes` without a full copy."""
-    view = memoryview(content)
-    return (view[start : start + SCAN_BYTES].tobytes() for start in range(0, len(view), SCAN_BYTES))
+def iterate_slices(content: pa.Buffer | bytes) -> Iterator[bytes]:
+    """Iterate over `content` in slices of whole lines, to scan it without a full copy."""
+    stream = io.BufferedReader(pa.BufferReader(content))
+    return iter(lambda: stream.read(SCAN_BYTES) + stream.readline(), b"")
 
 
 def iterate_lines(content: pa.Buffer) -> Iterator[str]:

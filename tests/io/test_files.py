@@ -230,7 +230,7 @@ def test_threaded_parser_has_no_python_callback(tmp_path, monkeypatch):
     path = tmp_path / "log.csv"
     path.write_text(join_lines(HEADER, *LINES[:50], " ", *LINES[50:]), encoding="utf-8")
     assert len(bl.read_log(path, "x*")) == len(LINES)
-    assert calls == [(True, False), (False, True)]
+    assert calls == [(True, False)]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
