@@ -6,6 +6,7 @@ import warnings
 
 import numpy as np
 import pytest
+import sklearn
 
 import balancing as bl
 from tests.logs import ORACLE, get_shared_path
@@ -129,3 +130,21 @@ def test_command_detects_the_format(tmp_path, command, text):
     status, _, stderr = command("evaluate", path, "--policy", "pi_*")
     assert (status, "has no columns" in stderr) == (2, True)
     assert "applies to tables" in command("learn", path, "--counts", "n")[2]
+
+
+def test_eval_label_starts_with_the_evaluated_action(tmp_path):
+    log = read_text(tmp_path, "2 1:1:0.5 | a\n2 2:0:0.5 | b\n1 3:2:0.5 | b\n")
+    assert (log.actions.tolist(), log.available) == ([1, 2, 3], None)
+    with pytest.raises(bl.InputError, match=r"line 1 .*--eval"):
+        read_text(tmp_path, "2 1:1:0.5 | a\n1 2:0:0.5 | b\n")
+
+
+@pytest.mark.parametrize("line", ["1:1:0.5\t| a", "shared\t| a"])
+def test_label_before_a_tab_is_rejected(tmp_path, line):
+    with pytest.raises(bl.InputError, match=r"line 1 .*tab"):
+        read_text(tmp_path, line)
+
+
+def test_contexts_ignore_the_global_transform_output(tmp_path):
+    with sklearn.config_context(transform_output="pandas"):
+        assert read_text(tmp_path, "1:1:0.5 | x:3").contexts.to_dict("list") == {"x": [3]}

@@ -46,7 +46,8 @@ def _index_numbered_actions(
     names = sorted({str(name) for e in events for name in (e.action, *e.listed_actions)})
     codes = {name: code for code, name in enumerate(names)}
     all_codes = list(codes.values())
-    offered = [[codes[name] for name in event.listed_actions] or all_codes for event in events]
+    listed = ([codes[name] for name in event.listed_actions] for event in events)
+    offered = [each if len(each) > 1 else all_codes for each in listed]
     return names, offered, [codes[str(event.action)] for event in events]
 
 

@@ -15,7 +15,7 @@ from balancing.io.vw.event import (
     build_unsupported_error,
     parse_finite,
 )
-from balancing.io.vw.text import parse_observed_label
+from balancing.io.vw.text import list_actions, parse_observed_label
 
 UNSUPPORTED_KEYS = {"_label_ca": CONTINUOUS_ACTIONS, "_outcomes": SLATES, "_slots": SLATES}
 LABEL_PREFIX = "_label_"
@@ -59,7 +59,7 @@ def _find_label(fields: dict[str, Any], line_number: int) -> dict[str, Any]:
     if isinstance(nested, _Object):
         label = {key.lower(): value for key, value in nested}
     elif isinstance(nested, str) and (parsed := parse_observed_label(nested.split(), line_number)):
-        label = parsed._asdict()
+        label = parsed._asdict() | {"listed_actions": list_actions(nested.split())}
     return label | {
         key.removeprefix(LABEL_PREFIX).lower(): value
         for key, value in fields.items()
@@ -114,10 +114,19 @@ def _decode_object(text: str, line_number: int) -> _Object:
     return members
 
 
+def _is_dsjson(fields: dict[str, Any]) -> bool:
+    """Return whether "c" is DSJSON's context. In `--json`, it is a namespace like any other."""
+    if not isinstance(fields.get("c"), _Object) or "_multi" in fields:
+        return False
+    has_ranking = _get_first(fields, "a") is not None and _get_first(fields, "p") is not None
+    has_actions = any(key in ("_multi", "_slots") for key, _ in fields["c"])
+    return has_actions or has_ranking or "EventId" in fields
+
+
 def _parse_event(text: str, line_number: int) -> Event | None:
     members = _decode_object(text, line_number)
     fields = dict(members)
-    is_dsjson = isinstance(fields.get("c"), _Object) and "_multi" not in fields
+    is_dsjson = _is_dsjson(fields)
     context = fields["c"] if is_dsjson else members
     context_fields = dict(context)
     for key, kind in UNSUPPORTED_KEYS.items():
@@ -138,6 +147,8 @@ def _parse_event(text: str, line_number: int) -> Event | None:
     action: int | str
     if candidates:
         action = _find_chosen_index(fields, label, len(candidates), line_number)
+    elif "listed_actions" in label:  # a text label, whose action may be a name
+        action = str(label["action"])
     else:
         action = f"{parse_finite(label.get('action'), '_label_Action', line_number):.15g}"
     probability = label.get("probability", _get_first(fields, "p") if is_dsjson else None)
@@ -149,6 +160,7 @@ def _parse_event(text: str, line_number: int) -> Event | None:
         parse_finite(label.get("cost"), "_label_cost", line_number),
         parse_finite(probability, "_label_probability", line_number),
         _parse_drop_probability(fields, line_number) if is_dsjson else 0.0,
+        label.get("listed_actions", ()),
     )
 
 

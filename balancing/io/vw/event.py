@@ -44,7 +44,7 @@ class Event:
     drop_probability : float, default 0.0
         The probability that the logger discarded an event like this one.
     listed_actions : sequence of str
-        The actions that a `--cb` label restricts the event to. Empty if all are available.
+        The actions in a `--cb` label. Two or more restrict the event to those.
     """
 
     line_number: int

@@ -1,7 +1,8 @@
 """The text formats: `--cb` has an event on each line, and `--cb_adf` one in each paragraph."""
 
+import re
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import count, groupby
 from typing import NamedTuple
 
 from balancing.io.vw.event import (
@@ -16,6 +17,7 @@ from balancing.io.vw.event import (
     parse_finite,
 )
 
+NUMBER = re.compile(r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|nan|inf(?:inity)?)", re.IGNORECASE)
 UNSUPPORTED_LABELS = {"ca": CONTINUOUS_ACTIONS, "ccb": SLATES, "slates": SLATES}
 
 
@@ -33,7 +35,7 @@ class _Line(NamedTuple):
     label: Label | None
     tag: str | None
     is_pooled: bool
-    listed_actions: list[str]
+    words: list[str]  # of the label
 
 
 def parse_features(segment: str, features: Features, line_number: int, namespace: str = "") -> None:
@@ -43,14 +45,19 @@ def parse_features(segment: str, features: Features, line_number: int, namespace
         namespace, separator, value = tokens.pop(0).partition(":")
         if separator:
             scale = parse_finite(value, f"the scale of namespace {namespace!r}", line_number)
-    for position, token in enumerate(tokens):
+    anonymous_indices = count()
+    for token in tokens:
         name, separator, value = token.partition(":")
-        try:
-            float(value or 1)
-        except ValueError:  # "name:text" is a categorical feature
-            name, separator = f"{name}={value}", ""
+        if value and not NUMBER.fullmatch(value):  # a categorical feature, which has no scale
+            add_feature(features, namespace, f"{name}={value}", 1.0)
+            continue
         number = parse_finite(value, f"the feature {name!r}", line_number) if separator else 1.0
-        add_feature(features, namespace, name or str(position), scale * number)
+        add_feature(features, namespace, name or str(next(anonymous_indices)), scale * number)
+
+
+def list_actions(words: Sequence[str]) -> list[str]:
+    """Return the action of each entry of a label. A number's leading zeros are not significant."""
+    return [re.sub(r"^0+(?=\d+$)", "", word.partition(":")[0]) for word in words]
 
 
 def parse_observed_label(words: Sequence[str], line_number: int) -> Label | None:
@@ -64,9 +71,9 @@ def parse_observed_label(words: Sequence[str], line_number: int) -> Label | None
             line_number,
             f"has the label {' '.join(words)!r:.80}. Write exactly one action:cost:probability.",
         )
-    action, cost, probability = observed[0]
+    _, cost, probability = observed[0]
     return Label(
-        action,
+        list_actions(words)[entries.index(observed[0])],
         parse_finite(cost, "the cost", line_number),
         parse_finite(probability, "the probability", line_number),
     )
@@ -74,6 +81,12 @@ def parse_observed_label(words: Sequence[str], line_number: int) -> Label | None
 
 def _parse_line(number: int, text: str) -> _Line:
     head, *segments = text.split("|")
+    if "\t" in head:  # Vowpal Wabbit discards the text up to the first tab
+        prefix, _, head = head.partition("\t")
+        if prefix.strip() == "shared" or (":" in prefix and ":" not in head):
+            raise LineError(
+                number, "has a tab after its label, which discards it. Replace it with a space."
+            )
     words, tag = head.split(), None
     if words and words[0] in UNSUPPORTED_LABELS:
         raise build_unsupported_error(number, UNSUPPORTED_LABELS[words[0]])
@@ -90,8 +103,7 @@ def _parse_line(number: int, text: str) -> _Line:
     features: Features = {}
     for segment in segments:
         parse_features(segment, features, number)
-    listed_actions = [word.partition(":")[0] for word in words]
-    return _Line(number, features, label, tag, is_pooled, listed_actions)
+    return _Line(number, features, label, tag, is_pooled, words)
 
 
 def _may_be_tag(word: str) -> bool:
@@ -106,7 +118,7 @@ def _has_action_lines(paragraphs: list[list[_Line]]) -> bool:
     is_multiline = [
         len(each) > 1 and n == 1 for each, n in zip(paragraphs, label_counts, strict=True)
     ]
-    return sum(is_multiline) > sum(count > 1 for count in label_counts)
+    return sum(is_multiline) > sum(n > 1 for n in label_counts)
 
 
 def _build_multiline_event(lines: list[_Line]) -> Event | None:
@@ -127,12 +139,27 @@ def _build_multiline_event(lines: list[_Line]) -> Event | None:
     return Event(line_number, shared, candidates, index, label.cost, label.probability)
 
 
-def _build_single_line_event(line: _Line) -> Event | None:
+def _has_eval_labels(lines: list[_Line]) -> bool:
+    """Return whether each label starts with the evaluated policy's action, as for `--eval`."""
+    labelled = [line for line in lines if line.label]
+    if not labelled or any(":" in line.words[0] for line in labelled):
+        return False
+    if any(first in others for first, *others in (list_actions(e.words) for e in labelled)):
+        return True  # a list of available actions has no duplicates
+    if all(len(line.words) == 2 for line in labelled):
+        raise LineError(
+            labelled[0].number,
+            f"starts with {labelled[0].words[0]!r}, which may be the policy's action of --eval or "
+            "an available action. Remove it, or write available actions after the logged one.",
+        )
+    return False
+
+
+def _build_single_line_event(line: _Line, is_eval: bool) -> Event | None:
     if line.label is None:
         return None
-    action, cost, probability = line.label
-    listed = line.listed_actions if len(line.listed_actions) > 1 else []
-    return Event(line.number, line.features, [], action, cost, probability, listed_actions=listed)
+    listed = list_actions(line.words[1:] if is_eval else line.words)
+    return Event(line.number, line.features, [], *line.label, listed_actions=listed)
 
 
 def parse_text_events(lines: Sequence[str]) -> Iterator[Event | None]:
@@ -144,4 +171,6 @@ def parse_text_events(lines: Sequence[str]) -> Iterator[Event | None]:
     ]
     if _has_action_lines(paragraphs):
         return map(_build_multiline_event, paragraphs)
-    return (_build_single_line_event(line) for paragraph in paragraphs for line in paragraph)
+    parsed = [line for paragraph in paragraphs for line in paragraph]
+    is_eval = _has_eval_labels(parsed)
+    return (_build_single_line_event(line, is_eval) for line in parsed)
