@@ -1,13 +1,31 @@
 """Exceptions, warnings and message formatting. Each message states the problem and the fix."""
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 from importlib.util import find_spec
+from typing import NoReturn
+
+# A password may contain an unescaped "/" or "?", but a colon before a port does not start one.
+URL_USER_INFO = r"(?:[^\s/:?[]*:(?!:|\d+[/?])[^\s@]*@)?(?:[^\s/?]*@)?"
+URL_CREDENTIALS = re.compile(
+    rf"(?<=\w\w)(://?){URL_USER_INFO}"  # pathlib reduces "://" to ":/"
+    r"((?:(?!\w\w:/)[^\s?#])*)"  # the host and the path, up to any nested URL
+    r"(?:[?#]\S*[^\s'\".,)])?"
+)
+
+
+def redact_urls(text: object) -> str:
+    """Remove the user info, the query and the fragment of each URL in `text`."""
+    return URL_CREDENTIALS.sub(r"\1\2", str(text))
 
 
 class BalancingError(Exception):
-    """The base class of this package's exceptions."""
+    """The base class of this package's exceptions. Its message has no credentials of a URL."""
+
+    def __init__(self, *args: object):
+        super().__init__(*(redact_urls(each) if isinstance(each, str) else each for each in args))
 
 
 class InputError(BalancingError, ValueError):
@@ -34,6 +52,23 @@ class SolverError(BalancingError):
 
 class ConvergenceWarning(UserWarning):
     """Gradient descent stopped before its weights could be certified."""
+
+
+def raise_from_library(problem: str, cause: Exception, remedy: str, is_secret: bool) -> NoReturn:
+    """Raise an `InputError` that quotes `cause`, or only names its type if it `is_secret`.
+
+    A library may quote any part of a URL in any encoding, so its message cannot be redacted.
+    """
+    if not is_secret:
+        message = str(cause).partition("\n")[0][:300].rstrip(".")
+        raise InputError(f"{problem}: {message}. {remedy}") from cause
+    error = InputError(
+        f"{problem}: {type(cause).__name__}, whose message may contain credentials. {remedy}"
+    )
+    try:
+        raise error from None
+    finally:
+        error.__context__ = None  # `from None` only hides it from tracebacks
 
 
 def format_names(names: Iterable[object], max_count: int = 12) -> str:

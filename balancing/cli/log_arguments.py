@@ -36,7 +36,7 @@ def add_log_options(command: argparse.ArgumentParser) -> None:
         choices=("table", "vw"),
         help="vw is Vowpal Wabbit's DSJSON, --cb or --cb_adf; default: detect",
     )
-    add_option("--encoding", help="of text files; default: detect UTF-8, UTF-16 or Windows-1252")
+    add_option("--encoding", help="of text files; default: detect")
     add_option("--sheet", metavar="NAME", help="of a workbook; default: the one with the columns")
     _add_column_options(command.add_argument_group("the log's columns").add_argument)
     _add_metric_options(command.add_argument_group("metrics").add_argument)

@@ -8,7 +8,13 @@ from typing import Any
 from balancing.data.columns import canonicalise_name, match_columns
 from balancing.data.log import Log
 from balancing.data.metrics import select_metric_logs
-from balancing.errors import InputError, format_names, require_extra
+from balancing.errors import (
+    InputError,
+    format_names,
+    raise_from_library,
+    redact_urls,
+    require_extra,
+)
 from balancing.io.discovery import find_files
 from balancing.io.read import read_log
 from balancing.io.vw.read import is_vw_file, read_vw_log
@@ -119,8 +125,8 @@ def open_metric_logs(options: Namespace) -> Iterator[list[Log]]:
 def _connect_client(client_class: Any, address: str) -> Any:
     try:
         return client_class(address, timeout=CONNECT_TIMEOUT_SECONDS)
-    except (OSError, ValueError) as error:
-        raise InputError(
-            f"Cannot connect to a Dask scheduler at {address} ({error}). Start one with "
-            "`dask scheduler`, or omit --scheduler to run locally."
-        ) from error
+    except Exception as error:  # each transport has its own exception types
+        url = address if "://" in address else f"tcp://{address}"  # Dask's default scheme
+        remedy = "Start one with `dask scheduler`, or omit --scheduler to run locally."
+        problem = f"Cannot connect to a Dask scheduler at {url}"
+        raise_from_library(problem, error, remedy, redact_urls(url) != url)

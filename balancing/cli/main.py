@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from balancing.cli.parser import parse_arguments
-from balancing.errors import BalancingError
+from balancing.errors import BalancingError, redact_urls
 
 EXIT_USAGE_ERROR, EXIT_INTERRUPTED = 2, 130
 
@@ -21,14 +21,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: print(
-                f"warning: {message}", file=sys.stderr
+                f"warning: {redact_urls(message)}", file=sys.stderr
             )
             import_module(f"balancing.cli.{module}").run_command(options)
             sys.stdout.flush()
     except BrokenPipeError:  # the reader, such as `head`, closed the pipe
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (BalancingError, OSError) as error:
-        print(f"error: {escape_control_characters(error)}", file=sys.stderr)
+        print(f"error: {escape_control_characters(redact_urls(error))}", file=sys.stderr)
         return EXIT_USAGE_ERROR
     except MemoryError:
         print(

@@ -4,11 +4,12 @@ import argparse
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from balancing import __version__
 from balancing.cli.log_arguments import LIST_KEYWORDS, add_log_options, resolve_log_arguments
 from balancing.cli.policy_parser import add_policy_commands
+from balancing.errors import redact_urls
 
 ESTIMATORS = (
     "fcb",
@@ -61,6 +62,11 @@ def parse_limit(text: str) -> tuple[float, bool]:
     """Parse "0.01", "5x" or "25%" as (number, whether it is relative to uniform weights)."""
     number = float(text[:-1] if (is_relative := text.endswith(("x", "%"))) else text)
     return number / (100 if text.endswith("%") else 1), is_relative
+
+
+class _RedactingParser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(redact_urls(message))  # it may quote any argument
 
 
 def _add_command(commands: Any, name: str, summary: str, example: str) -> argparse.ArgumentParser:
@@ -126,7 +132,7 @@ def _add_estimation_options(command: argparse.ArgumentParser) -> None:
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = _RedactingParser(
         prog="balancing",
         description="Off-policy evaluation: estimate a policy's value from logged decisions.",
         epilog="examples:\n  balancing demo\n"

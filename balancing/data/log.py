@@ -184,7 +184,7 @@ class Log:
         return self.blocks.pass_count
 
     @cached_property
-    def paths(self) -> list[Path]:
+    def paths(self) -> list[Path | str]:
         """The files that the log was read from, if any."""
         return [] if self.table is None else self.table.paths
 

@@ -17,8 +17,8 @@ class SourceTable(Protocol):
         """The names of all columns."""
 
     @property
-    def paths(self) -> list[Path]:
-        """The files, in row order."""
+    def paths(self) -> list[Path | str]:
+        """The files, in row order. A URL is a string without its credentials."""
 
     @property
     def roles(self) -> dict[str, str]:

@@ -14,6 +14,7 @@ from balancing.io.discovery import find_files
 from balancing.io.parquet import GENERATED_INDEX_NAME
 from balancing.io.reader import ReadOptions
 from balancing.io.table import Dataset
+from balancing.io.versions import list_versions, reject_equal_versions
 
 
 def read_action_features(
@@ -21,7 +22,7 @@ def read_action_features(
     action_column: str,
     action_labels: Mapping[str, Hashable] | None,
     encoding: str | None,
-) -> tuple[pd.DataFrame, list[Path]]:
+) -> tuple[pd.DataFrame, list[Path | str]]:
     """Read a table of action features.
 
     Parameters
@@ -39,7 +40,7 @@ def read_action_features(
     -------
     features : DataFrame
         Indexed by action label, without the columns that store a DataFrame's index.
-    paths : list of Path
+    paths : list of Path or str
         The files that were read.
     """
     if not isinstance(path, str | os.PathLike):
@@ -72,9 +73,12 @@ def read_action_features(
             f"The column {id_name!r} of action_features has a missing or repeated label at "
             f"{reader.format_location(int(is_invalid.argmax()))}. Keep one row for each action."
         )
-    columns = {c.name: parsing.parse_context(c) for c in reader.read_columns(names, False)}
+    columns = {}
+    for column in reader.read_columns(names, as_labels=False):
+        reject_equal_versions(column.name, list_versions(column))
+        columns[column.name] = parsing.parse_context(column)
     features = pd.DataFrame(columns).set_axis(pd.Index(labels.to_numpy()))
-    return features, [Path(file.path) for file in files]
+    return features, [file.public_path for file in files]
 
 
 def _find_default_id_column(dataset: Dataset) -> str:

@@ -10,14 +10,14 @@ from pathlib import Path
 from balancing.errors import InputError
 
 
-def validate_output_path(path: str | os.PathLike[str], inputs: Iterable[Path] = ()) -> Path:
+def validate_output_path(path: str | os.PathLike[str], inputs: Iterable[Path | str] = ()) -> Path:
     """Check that a file can be written. Call this before a long computation, to fail early.
 
     Parameters
     ----------
     path : path-like
         The output file.
-    inputs : iterable of Path, optional
+    inputs : iterable of Path or str, optional
         Files that must not be overwritten.
 
     Returns
@@ -34,7 +34,7 @@ def validate_output_path(path: str | os.PathLike[str], inputs: Iterable[Path] = 
     if not target.parent.is_dir():
         raise InputError(f"The directory {target.parent} of {path} does not exist. Create it.")
     if target.exists():
-        if any(source.exists() and target.samefile(source) for source in inputs):
+        if any(os.path.exists(source) and target.samefile(source) for source in inputs):
             raise InputError(f"{path} is an input, and would be overwritten. Choose another path.")
         if not target.is_file():
             raise InputError(f"{path} exists and is not a regular file. Choose another path.")
@@ -42,14 +42,16 @@ def validate_output_path(path: str | os.PathLike[str], inputs: Iterable[Path] = 
 
 
 @contextmanager
-def write_atomically(path: str | os.PathLike[str], inputs: Iterable[Path] = ()) -> Iterator[Path]:
+def write_atomically(
+    path: str | os.PathLike[str], inputs: Iterable[Path | str] = ()
+) -> Iterator[Path]:
     """Yield a temporary path, which replaces `path` if the `with` block raises no exception.
 
     Parameters
     ----------
     path : path-like
         The output file. An existing file keeps its permissions.
-    inputs : iterable of Path, optional
+    inputs : iterable of Path or str, optional
         Files that must not be overwritten.
 
     Yields

@@ -149,7 +149,20 @@ def parse_numbers(column: RawColumn) -> pd.Series:
     return _convert_tokens(column, tokenize_numbers(column.dictionary[1]))
 
 
-def parse_context(column: RawColumn) -> pd.Series:
+def parse_segments(column: RawColumn) -> pd.Series:
+    """Parse the column of `by` as a context, except that dates and times are levels."""
+    if not pa.types.is_temporal(column.values.type):
+        return parse_context(column, allow_dates=True)
+    return parse_levels(column).str.replace(r" 00:00:00(\.0+)?$|\.0+$", "", regex=True)
+
+
+def parse_levels(column: RawColumn) -> pd.Series:
+    """Return each value's text. Only an empty text is missing."""
+    codes, texts = column.dictionary
+    return pc.if_else(match_regex(texts, "^$"), None, texts).take(codes).to_pandas()
+
+
+def parse_context(column: RawColumn, allow_dates: bool = False) -> pd.Series:
     """Parse a context: as numbers if all its values are numbers, otherwise as levels."""
     data_type = column.values.type
     if not is_text(data_type):
@@ -159,19 +172,19 @@ def parse_context(column: RawColumn) -> pd.Series:
     if not column.is_typed and (numbers := _cast_plain_numbers(column)) is not None:
         return pd.Series(numbers, copy=False)
     codes, texts = column.dictionary
-    tokens, is_blank = tokenize_numbers(texts), match_regex(texts, "^$")
-    if is_blank.all():
+    tokens = tokenize_numbers(texts)
+    if match_regex(texts, "^$").all():
         return pd.Series(np.full(len(codes), np.nan))
     if _is_numeric_context(column, tokens):
         return _convert_tokens(column, tokens)
     is_date = match_regex(texts, DATE_PATTERN)
-    if not column.is_typed and is_date.any() and (is_date | tokens.is_null).all():
+    if not (column.is_typed or allow_dates) and is_date.any() and (is_date | tokens.is_null).all():
         raise column.build_error(
             is_date,
             "and dates cannot be balanced. Remove it from the contexts, or derive a feature from "
             "it, such as the hour or weekday.",
         )
-    return pc.if_else(is_blank, None, texts).take(codes).to_pandas()
+    return parse_levels(column)
 
 
 def _is_numeric_context(column: RawColumn, tokens: NumberTokens) -> bool:

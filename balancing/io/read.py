@@ -4,7 +4,6 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
-from pathlib import Path
 
 import pandas as pd
 
@@ -70,7 +69,7 @@ def read_log(
         Whether Dask reads the rows block by block in each pass. By default, true for a glob
         pattern, a directory, several files, or a Parquet file with over 10⁸ context values.
     encoding : str, optional
-        The encoding of text files. By default, UTF-8, UTF-16 or Windows-1252 is detected.
+        The encoding of text files. By default, it is detected.
     sheet : str, optional
         The name of a workbook's sheet. By default, the only one with the requested columns.
 
@@ -115,11 +114,11 @@ def read_log(
     dataset.validate_columns([*chain(*roles.values()), *context_names])
     if lazy is None:
         lazy = is_dataset or dataset.exceeds_memory_limit(len(context_names))
-    paths = [Path(file.path) for file in files]
+    paths = [file.public_path for file in files]
     table = FileTable(paths, dataset.names, roles, dataset.build_blocks(lazy))
     (action_column,) = roles["actions"]
-    if not dataset.has_declared_type(action_column):
-        table = table.infer_action_labels()
+    candidates = dataset.select_version_candidates(context_names)
+    table = table.inspect_texts(candidates, not dataset.has_declared_type(action_column))
     if action_features is not None and not isinstance(action_features, pd.DataFrame):
         action_features, feature_paths = read_action_features(
             action_features, action_column, table.action_labels, encoding

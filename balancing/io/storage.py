@@ -14,14 +14,14 @@ from compression import zstd
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import chain, filterfalse, islice
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 import chardet
 import pyarrow as pa
 import pyarrow.fs
 
-from balancing.errors import InputError, format_names
+from balancing.errors import BalancingError, InputError, format_names, raise_from_library
 
 DECOMPRESSORS: dict[str, Callable[..., Any]] = {
     ".gz": gzip.open,
@@ -51,17 +51,20 @@ class SourceFile:
     ----------
     filesystem : pyarrow.fs.FileSystem
     path : str
-        The absolute path in `filesystem`.
+        The absolute path in `filesystem`, which may contain credentials.
     display_name : str
-        The path or URL in error messages.
+        The path, or the URL without its credentials.
     partition_values : mapping of str to str or None
         The keys and values of its Hive partition directories.
+    has_credentials : bool
+        Whether the URL has user info or a query.
     """
 
-    filesystem: pyarrow.fs.FileSystem
-    path: str
+    filesystem: pyarrow.fs.FileSystem = field(repr=False)
+    path: str = field(repr=False)
     display_name: str
     partition_values: Mapping[str, str | None] = field(default_factory=dict)
+    has_credentials: bool = False
 
     def __str__(self) -> str:
         return self.display_name
@@ -70,21 +73,27 @@ class SourceFile:
     def is_local(self) -> bool:
         return isinstance(self.filesystem, pyarrow.fs.LocalFileSystem)
 
+    @property
+    def public_path(self) -> Path | str:
+        """The absolute path of a local file, or else the URL without its credentials."""
+        return Path(self.path) if self.is_local else self.display_name
+
     @contextmanager
     def convert_errors(self, *other_errors: type[Exception]) -> Iterator[None]:
         """Raise `InputError` for any of `READ_ERRORS` or `other_errors` in the `with` block."""
-        error_types: tuple[type[Exception], ...] = (*READ_ERRORS, *other_errors)
+        # Each of fsspec's filesystems raises the exceptions of its own client library.
+        error_types = (*READ_ERRORS, *other_errors) if self.is_local else (Exception,)
         try:
             yield
+        except BalancingError, MemoryError:
+            raise
         except UnicodeError as error:
             raise InputError(
                 f"{self} cannot be decoded ({error}). Pass its encoding with --encoding."
             ) from error
         except error_types as error:
-            cause = str(error).partition("\n")[0][:300].rstrip(".")
-            raise InputError(
-                f"{self} cannot be read: {cause}. If it is truncated or corrupt, export it again."
-            ) from error
+            remedy = "If it is truncated or corrupt, export it again."
+            raise_from_library(f"{self} cannot be read", error, remedy, self.has_credentials)
 
     def open_raw(self) -> pa.NativeFile:
         """Open the file for random access, without decompressing it."""
@@ -93,7 +102,7 @@ class SourceFile:
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
         """Open the decompressed content. Read errors in the `with` block become `InputError`."""
-        suffix = PurePosixPath(self.path).suffix.lower()
+        suffix = PurePosixPath(self.display_name).suffix.lower()
         with self.convert_errors(), self.open_raw() as raw:
             if suffix == ".zip":
                 with zipfile.ZipFile(raw) as archive, archive.open(self._find_member(archive)) as f:
@@ -120,7 +129,7 @@ class SourceFile:
 
     def find_content_suffix(self) -> str:
         """Return the lowercase suffix of the decompressed content: ".csv" for "log.csv.gz"."""
-        path = PurePosixPath(self.path.lower())
+        path = PurePosixPath(self.display_name.lower())
         if path.suffix == ".zip":
             with self.convert_errors(), self.open_raw() as raw, zipfile.ZipFile(raw) as archive:
                 return PurePosixPath(self._find_member(archive).lower()).suffix
@@ -134,8 +143,9 @@ class SourceFile:
     def read_buffer(self) -> pa.Buffer:
         """Return the decompressed content in memory that Arrow owns. See `copy_to_arrow`."""
         with self.open() as stream:
-            is_native = isinstance(stream, pa.NativeFile) and self.is_local
-            return stream.read_buffer() if is_native else copy_to_arrow(stream.read())
+            if isinstance(stream, pa.OSFile):
+                return stream.read_buffer()
+            return copy_to_arrow(stream.read())
 
     def _detect_encoding(self, content: pa.Buffer | bytes) -> str:
         sample = _sample_encoded_fields(content)

@@ -1,6 +1,7 @@
 """The files of a log as one table, in memory or in lazy blocks."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from balancing.data.blocks import BlockCollection
 from balancing.data.columns import canonicalise_name
@@ -24,6 +26,7 @@ from balancing.io.reader import ConcatenatedReader, ReadOptions, TableReader, re
 from balancing.io.roles import Roles
 from balancing.io.storage import SourceFile
 from balancing.io.totals import find_totals_row
+from balancing.io.versions import find_equal_versions, list_versions, reject_equal_versions
 
 MAX_IN_MEMORY_CELLS = 100_000_000  # a Parquet file with more context values is streamed
 
@@ -83,13 +86,28 @@ class Dataset:
         readers = [part.reader for part in self._parts if isinstance(part.reader, ParquetReader)]
         return column_count * sum(reader.row_count for reader in readers) > MAX_IN_MEMORY_CELLS
 
-    def has_declared_type(self, name: str) -> bool:
-        """Return whether the schemas of all files agree on the type of the column `name`."""
+    def _get_stored_types(self, name: str) -> set[Any]:
+        """Return each file's type of the column `name`: "text", Arrow's, or None if undeclared."""
         types = set()
         for file, names, reader in self._parts:
             data_type = reader and reader.get_stored_type(*resolve_names([name], names, file))
             types.add("text" if data_type is not None and parsing.is_text(data_type) else data_type)
+        return types
+
+    def has_declared_type(self, name: str) -> bool:
+        """Return whether the schemas of all files agree on the type of the column `name`."""
+        types = self._get_stored_types(name)
         return len(types) == 1 and None not in types
+
+    def select_version_candidates(self, names: list[str]) -> list[str]:
+        """Return those of `names` that may hold versions. Parquet's first rows can save a pass."""
+        names = [name for name in names if self._get_stored_types(name) & {"text", None}]
+        if names and isinstance(reader := self._parts[0].reader, ParquetReader):
+            first_range = replace(next(reader.split_row_groups()), block_rows=parsing.PROBE_ROWS)
+            for block, _ in first_range.iterate_blocks():
+                columns = block.read_columns(names, as_labels=False)
+                return [column.name for column in columns if None not in list_versions(column)]
+        return names
 
     def build_blocks(self, lazy: bool) -> BlockCollection[Block]:
         """Return one block of all rows, or if `lazy`, blocks that are read in each pass."""
@@ -124,7 +142,7 @@ def _open_blocks(
 class FileTable:
     """The `SourceTable` of a log that was read from files."""
 
-    paths: list[Path]
+    paths: list[Path | str]
     names: list[str]
     role_columns: Roles
     blocks: BlockCollection[Block]
@@ -135,10 +153,17 @@ class FileTable:
         """The file columns of each schema column, joined by commas."""
         return {role: ", ".join(names) for role, names in self.role_columns.items()}
 
-    def infer_action_labels(self) -> FileTable:
-        """Return a copy whose `action_labels` come from one pass over the action column."""
-        counts, decimal_comma_count = self.blocks.sum(partial(_list_texts, self.roles["actions"]))
-        labels = infer_labels(counts, "," if decimal_comma_count else ".")
+    def inspect_texts(self, context_names: list[str], infer_actions: bool) -> FileTable:
+        """Reject ambiguous contexts, and return a copy with `action_labels`, in one pass."""
+        action_names = [self.roles["actions"]] if infer_actions else []
+        if not (action_names or context_names):
+            return self
+        texts, comma_count = self.blocks.sum(partial(_list_texts, action_names, context_names))
+        for name in context_names:
+            reject_equal_versions(name, _select_texts(texts, name))
+        if not infer_actions:
+            return self
+        labels = infer_labels(_select_texts(texts, *action_names), "," if comma_count else ".")
         return replace(self, action_labels=labels)
 
     def read_columns(
@@ -150,8 +175,11 @@ class FileTable:
         return self.blocks.map(partial(_read_frame, names, parser, as_labels))
 
     def read_context(self, name: str) -> BlockCollection[pd.Series]:
-        """Read the column `name` of each block, as a context."""
-        frames = self.blocks.map(partial(_read_frame, [name], parsing.parse_context, False))
+        """Read the column `name` of each block as segments, which may be versions or dates."""
+        texts, _ = self.blocks.sum(partial(_list_texts, [], [name]))
+        has_versions = find_equal_versions(_select_texts(texts, name))
+        parser = parsing.parse_levels if has_versions else parsing.parse_segments
+        frames = self.blocks.map(partial(_read_frame, [name], parser, bool(has_versions)))
         return frames.map(lambda block: block[0].iloc[:, 0])
 
     def read_log_blocks(
@@ -168,17 +196,28 @@ class FileTable:
         )
 
 
-def _list_texts(name: str, block: Block) -> tuple[dict[str, int], int]:
-    (column,) = block[0].read_columns([name], as_labels=True)
-    texts = filter(None, column.dictionary[1].to_pylist())
-    return dict.fromkeys(texts, 1), int(column.number_format.has_decimal_comma)
+def _list_texts(
+    action_names: list[str], context_names: list[str], block: Block
+) -> tuple[dict[tuple[str, Any], int], int]:
+    """Return the (column, text) pairs of the actions and versions, and 1 for a decimal comma."""
+    actions = block[0].read_columns(action_names, as_labels=True)
+    pairs = [(c.name, text) for c in actions for text in c.dictionary[1].to_pylist() if text]
+    contexts = block[0].read_columns(context_names, as_labels=False)
+    pairs += [(column.name, text) for column in contexts for text in list_versions(column)]
+    return dict.fromkeys(pairs, 1), sum(c.number_format.has_decimal_comma for c in actions)
+
+
+def _select_texts(pairs: Mapping[tuple[str, Any], int], name: str) -> list[Any]:
+    return [text for column, text in pairs if column == name]
 
 
 def _read_frame(
     names: list[str], parser: ColumnParser, as_labels: bool, block: Block
 ) -> tuple[pd.DataFrame, RowLocator]:
     reader, first_row_id = block
-    columns = {column.name: parser(column) for column in reader.read_columns(names, as_labels)}
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:  # Arrow's casts release the GIL
+        parsed = pool.map(parser, reader.read_columns(names, as_labels))
+        columns = dict(zip(names, parsed, strict=True))
     locator = RowLocator(reader.format_location, first_row_id=first_row_id)
     return pd.DataFrame(columns, copy=False), locator
 

@@ -3,6 +3,7 @@
 import base64
 import io
 import math
+import os
 import platform
 import reprlib
 import warnings
@@ -85,7 +86,7 @@ def _format_settings(result: Result) -> dict[str, str]:
     versions = {"balancing": __version__, "Python": platform.python_version()}
     versions |= {name: version(name) for name in REPORTED_PACKAGES}
     settings = {
-        "Files": ", ".join(path.name for path in log.paths),
+        "Files": ", ".join(os.path.basename(path) for path in log.paths),
         "Columns": ", ".join(f"{role}: {name}" for role, name in log.column_roles.items()),
         "Policy": result.policy_name,
         "Propensities": "logged" if log.has_propensities else "not logged",

@@ -218,3 +218,41 @@ def test_truncated_or_corrupt_file_raises_only_input_error(tmp_path, suffix):
             except bl.InputError:
                 continue
             assert log.rewards.tolist() == frame["reward"].tolist()
+
+
+@pytest.mark.filterwarnings("ignore:The encoding")
+@pytest.mark.parametrize("ascii_row_count", [0, 50_000])
+@pytest.mark.parametrize(
+    ("encoding", "labels"),
+    [
+        ("cp1251", ["скидка", "контроль"]),
+        ("cp1250", ["Wrocław", "Kraków"]),
+        ("cp1250", ["Plzeň", "Přerov"]),
+        ("cp1252", ["Genève", "Nîmes"]),
+        ("cp1253", ["Αθήνα", "Πάτρα"]),
+        ("cp932", ["東京", "大阪"]),
+        ("utf-16-be", ["Łódź", "Омск"]),
+        ("utf-8", ["é", "+AGE-"]),
+    ],
+)
+def test_encoding_is_detected(tmp_path, encoding, labels, ascii_row_count):
+    rows = "1,a,1\n" * ascii_row_count + "".join(f"2,{label},0\n" for label in labels)
+    (tmp_path / "log.csv").write_text("x,action,reward\n" + rows, encoding)
+    assert bl.read_log(tmp_path / "log.csv", "x").actions[-2:].tolist() == labels
+
+
+def test_ambiguous_encoding_warns_with_the_decoded_text(tmp_path):
+    (tmp_path / "log.csv").write_text("x,action,reward\n1,Győr,0\n", "cp1250")
+    with pytest.warns(UserWarning, match=r"cp1252, which gives 'Gyõr'.*--encoding"):
+        bl.read_log(tmp_path / "log.csv", "x")
+
+
+def test_json_fields_may_change_between_batches(tmp_path):
+    first = '{"action": "a", "reward": true, "user": {"age": NaN}, "tags": null}\n'
+    last = '{"action": 1, "reward": "2", "user": {"age": 30}, "late": 1.5, "tags": [1]}\n'
+    (path := tmp_path / "log.jsonl").write_text(first * 1500 + last)
+    log = bl.read_log(path, ["user.age", "late"])
+    assert log.contexts.dropna(how="all").to_dict("list") == {"user.age": [30], "late": [1.5]}
+    assert log.rewards[-2:].tolist() == [1, 2]
+    with pytest.raises(bl.InputError, match=r"'tags' has a list .* line 1501"):
+        bl.read_log(path, "tags")

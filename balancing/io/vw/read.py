@@ -30,8 +30,8 @@ from balancing.io.vw.text import parse_text_events
 
 SUFFIXES = {".vw", ".dsjson", ".ldf"}
 SIGNATURE = re.compile(
-    r'\s*\{.*"(?:_label_[cC]ost|_labelIndex|_label_ca|_multi|_outcomes)"\s*:'
-    r"|(?:shared |(?:ccb|slates) shared |(?:\S+ )*[^\s:|,]+:[-+.\de]+:[-+.\de]+ (?:[^\s|]+ ?)?)\|"
+    r'\s*\{.*"(?:_label|_label_[cC]ost|_labelIndex|_label_ca|_multi|_outcomes)"\s*:'
+    r"|(?:(?:ccb |slates )?shared |(?:\S+\s)*[^\s:|,]+:[-+.\de]+:[-+.\de]+ [^|]*)\|"
 )
 DETECTION_LINES = 20
 MAX_DENSE_CONTEXTS = 1_000  # more features are stored as a sparse matrix, without names
@@ -42,7 +42,7 @@ POLICY_HINT = "Pass 'uniform', 'always:ACTION' or, in Python, an array aligned t
 class _EventFiles:
     """The `SourceTable` of files that have no columns."""
 
-    paths: list[Path]
+    paths: list[Path | str]
     names: list[str] = field(default_factory=list)
     roles: dict[str, str] = field(default_factory=dict)
 
@@ -75,7 +75,7 @@ def read_vw_log(
     path : path-like or sequence of path-like
         Files, directories, glob patterns or URLs. Files may be compressed.
     encoding : str, optional
-        By default, UTF-8, UTF-16 or Windows-1252 is detected.
+        By default, it is detected.
 
     Returns
     -------
@@ -116,7 +116,7 @@ def read_vw_log(
             stacklevel=2,
         )
     locator = RowLocator(lambda row: f"line {events[row].line_number} of {sources[row]}")
-    return _build_log(events, locator, _EventFiles([Path(file.path) for file in files]))
+    return _build_log(events, locator, _EventFiles([file.public_path for file in files]))
 
 
 def _parse_file(file: SourceFile, encoding: str | None) -> list[Event | None]:
@@ -136,7 +136,7 @@ def _parse_file(file: SourceFile, encoding: str | None) -> list[Event | None]:
 def _build_contexts(events: Sequence[Event]) -> Any:
     if not any(event.shared for event in events):
         return pd.DataFrame({"constant": np.ones(len(events))})
-    vectorizer = DictVectorizer()
+    vectorizer = DictVectorizer().set_output(transform="default")
     matrix = vectorizer.fit_transform(event.shared for event in events)
     if matrix.shape[1] > MAX_DENSE_CONTEXTS:
         return matrix
