@@ -148,7 +148,7 @@ class DelimitedReader(TableReader):
                         ignore_empty_lines=False,
                         pad_short_rows=True,  # with nulls, whereas an empty field is ""
                     ),
-                    pyarrow.csv.ConvertOptions(default_column_type=pa.string()),
+                    pyarrow.csv.ConvertOptions(default_column_type=pa.string(), check_utf8=False),
                 )
             except pa.ArrowInvalid:
                 self._validate_records(content)  # Arrow's error has no line number
@@ -230,8 +230,8 @@ def _drop_blank_rows(table: pa.Table) -> pa.Table:
     """Remove the rows that consist of delimiters and whitespace."""
     is_filled = np.zeros(len(table), bool)
     for column in table.columns:
-        texts = pc.utf8_trim_whitespace(column)
-        is_filled |= pc.not_equal(texts, "").fill_null(False).to_numpy()
+        is_blank = pc.or_(pc.equal(pc.binary_length(column), 0), pc.utf8_is_space(column))
+        is_filled |= ~is_blank.fill_null(True).to_numpy()
         if is_filled.all():
             return table
     return table.filter(is_filled)

@@ -57,11 +57,10 @@ class JsonLinesReader(TableReader):
     @cached_property
     def _batches(self) -> list[tuple[int, dict[str, pa.Array | int]]]:
         """The row count and the columns of each batch."""
-        with self.file.convert_errors():
-            return [
-                (len(batch), _build_columns([self._decode_line(*entry) for entry in batch]))
-                for batch in batched(self._iterate_filled_lines(), BATCH_ROWS, strict=False)
-            ]
+        return [
+            (len(batch), _build_columns([self._decode_line(*entry) for entry in batch]))
+            for batch in batched(self._iterate_filled_lines(), BATCH_ROWS, strict=False)
+        ]
 
     @cached_property
     def stored_names(self) -> list[str]:

@@ -121,8 +121,8 @@ def _convert_typed(column: RawColumn) -> pd.Series:
 
 
 def _cast_to_floats(texts: pa.ChunkedArray) -> pa.ChunkedArray:
-    is_empty = pc.equal(pc.binary_length(texts), 0)
-    texts = pc.if_else(is_empty, None, texts) if pc.any(is_empty).as_py() else texts
+    if pc.min(lengths := pc.binary_length(texts)).as_py() == 0:
+        texts = pc.if_else(pc.equal(lengths, 0), None, texts)
     return texts.cast(pa.float64())
 
 
@@ -202,16 +202,13 @@ def _encode_labels(column: RawColumn, to_label: Callable[[str], Hashable]) -> pd
     """Apply `to_label` to each text. Only an empty text is missing."""
     codes, texts = column.dictionary
     labels = [to_label(text) if text else None for text in texts.to_pylist()]
-    data_type = column.values.type
-    if not pa.types.is_dictionary(data_type):
-        return pd.Series(pd.Series(labels, dtype=object).infer_objects().array.take(codes))
     categories = sort_labels(set(labels) - {None})
-    if data_type.ordered:
+    if is_ordered := pa.types.is_dictionary(column.values.type) and column.values.type.ordered:
         stored = pa.chunked_array([chunk.dictionary for chunk in column.values.chunks])
         stored_codes, stored_texts = replace(column, values=stored).dictionary
         order = [to_label(text) for text in stored_texts.take(stored_codes).to_pylist() if text]
         categories = list(dict.fromkeys(order))
-    return pd.Series(pd.Categorical(labels, categories, data_type.ordered).take(codes))
+    return pd.Series(pd.Categorical(labels, categories, is_ordered).take(codes))
 
 
 def parse_actions(labels: Mapping[str, Hashable] | None, column: RawColumn) -> pd.Series:

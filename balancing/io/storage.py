@@ -35,6 +35,7 @@ SAMPLE_SLICES = 4
 # On a few accented letters, chardet's ranking is noise, and Windows-1252 is the most common.
 MIN_CONFIDENCE, MIN_UNREPORTED_CONFIDENCE = 0.015, 0.1
 FIELD = re.compile(rb".[^,;\t\n]*", re.DOTALL)  # the leading delimiter keeps UTF-16 aligned
+LINE_END = re.compile(rb"[\r\n]")
 PRINTABLE_ASCII = re.compile(rb"[\t-\r -~]*")
 READ_ERRORS = (
     *(OSError, EOFError, pa.ArrowException),
@@ -143,8 +144,9 @@ class SourceFile:
     def read_buffer(self) -> pa.Buffer:
         """Return the decompressed content in memory that Arrow owns. See `copy_to_arrow`."""
         with self.open() as stream:
-            if isinstance(stream, pa.OSFile):
-                return stream.read_buffer()
+            if self.is_local and isinstance(stream, pa.NativeFile):  # not compressed
+                with pa.memory_map(self.path) as mapped:
+                    return mapped.read_buffer()
             return copy_to_arrow(stream.read())
 
     def _detect_encoding(self, content: pa.Buffer | bytes) -> str:
@@ -167,14 +169,11 @@ class SourceFile:
         return encoding
 
     def read_utf8(self, encoding: str | None) -> pa.Buffer:
-        """Return the content as UTF-8 without a byte-order mark. None detects the `encoding`.
-
-        UTF-8 is not copied or validated, so parse it inside `convert_errors`.
-        """
+        """Return the content as UTF-8 without a byte-order mark. None detects the `encoding`."""
         content = self.read_buffer()
         codec = codecs.lookup(encoding or self._detect_encoding(content)).name
-        if codec != "utf-8":
-            with self.convert_errors():
+        with self.convert_errors():
+            if codec != "utf-8" or not _is_valid_utf8(content):
                 content = copy_to_arrow(str(content, codec).encode())
         return content[3:] if content[:3].to_pybytes() == codecs.BOM_UTF8 else content
 
@@ -204,6 +203,16 @@ def _sample_encoded_fields(content: pa.Buffer | bytes) -> bytes:
     return b"".join(filterfalse(PRINTABLE_ASCII.fullmatch, fields))
 
 
+def _is_valid_utf8(content: pa.Buffer) -> bool:
+    """Validate `content` as one Arrow string, which unlike `str` needs no copy."""
+    offsets = pa.array([0, len(content)]).buffers()[1]
+    try:
+        pa.LargeStringArray.from_buffers(1, offsets, content).validate(full=True)
+    except pa.ArrowInvalid:
+        return False
+    return True
+
+
 def copy_to_arrow(content: bytes) -> pa.Buffer:
     """Copy `content` to memory that Arrow owns.
 
@@ -217,8 +226,11 @@ def copy_to_arrow(content: bytes) -> pa.Buffer:
 
 def iterate_slices(content: pa.Buffer | bytes) -> Iterator[bytes]:
     """Iterate over `content` in slices of whole lines, to scan it without a full copy."""
-    stream = io.BufferedReader(pa.BufferReader(content))
-    return iter(lambda: stream.read(SCAN_BYTES) + stream.readline(), b"")
+    view, start = memoryview(content), 0
+    while start < len(view):
+        stop = match.end() if (match := LINE_END.search(view, start + SCAN_BYTES)) else len(view)
+        yield view[start:stop].tobytes()
+        start = stop
 
 
 def iterate_lines(content: pa.Buffer) -> Iterator[str]:

@@ -120,9 +120,7 @@ def read_vw_log(
 
 
 def _parse_file(file: SourceFile, encoding: str | None) -> list[Event | None]:
-    content = file.read_utf8(encoding)
-    with file.convert_errors():
-        lines = list(iterate_lines(content))
+    lines = list(iterate_lines(file.read_utf8(encoding)))
     first_lines = islice(filter(None, map(str.strip, lines)), DETECTION_LINES)
     is_json = any(line.startswith(("{", "[")) for line in first_lines)
     try:
