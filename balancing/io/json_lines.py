@@ -8,6 +8,7 @@ from types import NoneType
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from balancing.errors import InputError
 from balancing.io.numbers import format_float
@@ -57,14 +58,19 @@ class JsonLinesReader(TableReader):
     @cached_property
     def _batches(self) -> list[tuple[int, dict[str, pa.Array | int]]]:
         """The row count and the columns of each batch."""
-        return [
-            (len(batch), _build_columns([self._decode_line(*entry) for entry in batch]))
-            for batch in batched(self._iterate_filled_lines(), BATCH_ROWS, strict=False)
-        ]
+        with self.file.convert_errors():
+            return [
+                (len(batch), _build_columns([self._decode_line(*entry) for entry in batch]))
+                for batch in batched(self._iterate_filled_lines(), BATCH_ROWS, strict=False)
+            ]
 
     @cached_property
     def stored_names(self) -> list[str]:
-        return list({name: None for _, columns in self._batches for name in columns})
+        fields = [field for _, columns in self._batches for field in columns.items()]
+        names = dict.fromkeys(name for name, _ in fields)
+        containers = {name for name, chunk in fields if isinstance(chunk, int)}
+        objects = containers & {name.rpartition(".")[0] for name in names}
+        return [name for name in names if name not in objects]
 
     @property
     def row_count(self) -> int:
@@ -96,14 +102,17 @@ def _build_columns(records: list[dict[str, Any]], prefix: str = "") -> dict[str,
     for key in keys:
         values = [record.get(key) for record in records]
         types = set(map(type, values)) - {NoneType}
+        if types & {list, dict}:
+            fields = {prefix + key: [isinstance(v, list | dict) for v in values].index(True)}
+        else:
+            texts = values if types in ({str}, {bytes}) else _format_mixed_values(values)
+            fields = {prefix + key: pa.array(texts, pa.string())}
         if dict in types:
             nested = [value if isinstance(value, dict) else {} for value in values]
-            columns |= _build_columns(nested, f"{prefix}{key}.")
-        if not types & {list, dict}:
-            texts = values if types in ({str}, {bytes}) else _format_mixed_values(values)
-            columns[prefix + key] = pa.array(texts, pa.string())
-        elif types != {dict}:
-            columns[prefix + key] = [isinstance(v, list | dict) for v in values].index(True)
+            fields |= _build_columns(nested, f"{prefix}{key}.")
+        for name, chunk in fields.items():  # "a.b" may be a key in some rows and nested in others
+            is_repeated = isinstance(columns.get(name), pa.Array) and isinstance(chunk, pa.Array)
+            columns[name] = pc.coalesce(columns[name], chunk) if is_repeated else chunk
     return columns
 
 

@@ -202,8 +202,11 @@ def _encode_labels(column: RawColumn, to_label: Callable[[str], Hashable]) -> pd
     """Apply `to_label` to each text. Only an empty text is missing."""
     codes, texts = column.dictionary
     labels = [to_label(text) if text else None for text in texts.to_pylist()]
+    is_categorical = pa.types.is_dictionary(column.values.type)
+    if not is_categorical and not any(isinstance(label, str) for label in labels):
+        return pd.Series(pd.Series(labels, dtype=object).infer_objects().array.take(codes))
     categories = sort_labels(set(labels) - {None})
-    if is_ordered := pa.types.is_dictionary(column.values.type) and column.values.type.ordered:
+    if is_ordered := is_categorical and column.values.type.ordered:
         stored = pa.chunked_array([chunk.dictionary for chunk in column.values.chunks])
         stored_codes, stored_texts = replace(column, values=stored).dictionary
         order = [to_label(text) for text in stored_texts.take(stored_codes).to_pylist() if text]

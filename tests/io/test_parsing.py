@@ -256,3 +256,19 @@ def test_json_fields_may_change_between_batches(tmp_path):
     assert log.rewards[-2:].tolist() == [1, 2]
     with pytest.raises(bl.InputError, match=r"'tags' has a list .* line 1501"):
         bl.read_log(path, "tags")
+
+
+def test_json_object_may_be_null_or_flattened(tmp_path):
+    fields = ['"user": null'] * 1000 + ['"user": {"age": 30}', '"user.age": 40']
+    lines = (f'{{"action": "a", "reward": 1, {field}}}\n' for field in fields)
+    (path := tmp_path / "log.jsonl").write_text("".join(lines))
+    assert bl.read_log(path, "*").contexts.dropna().to_dict("list") == {"user.age": [30, 40]}
+
+
+@pytest.mark.parametrize(
+    "value", ['"\\ud800"', '{"a":' * 3000 + "1" + "}" * 3000], ids=["surrogate", "depth"]
+)
+def test_unrepresentable_json_value_raises_input_error(tmp_path, value):
+    (path := tmp_path / "log.jsonl").write_text(f'{{"action": 1, "reward": 1, "x": {value}}}')
+    with pytest.raises(bl.InputError, match=r"log\.jsonl"):
+        bl.read_log(path, "x")
