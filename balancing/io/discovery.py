@@ -25,7 +25,8 @@ from balancing.io.storage import SourceFile
 
 type PathInput = str | os.PathLike[str]
 
-URL = re.compile(rf"([a-zA-Z][a-zA-Z0-9+.-]+)://({URL_USER_INFO})([^?]*)(.*)", re.DOTALL)
+USER_INFO = URL_USER_INFO.replace(r"\s", "")  # unlike in a message, a space does not end the URL
+URL = re.compile(rf"([a-zA-Z][a-zA-Z0-9+.-]+)://({USER_INFO})([^?]*)(.*)", re.DOTALL)
 ARROW_SCHEMES = {"file", "s3", "gs", "gcs", "abfs", "abfss", "hdfs", "viewfs", "hf"}
 WILDCARD = re.compile(r"[*?[]")
 # Hidden entries, writers' markers and uncommitted output. "_key=value" is a partition directory.

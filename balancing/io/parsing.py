@@ -153,7 +153,7 @@ def parse_segments(column: RawColumn) -> pd.Series:
     """Parse the column of `by` as a context, except that dates and times are levels."""
     if not pa.types.is_temporal(column.values.type):
         return parse_context(column, allow_dates=True)
-    return parse_levels(column).str.replace(r" 00:00:00(\.0+)?$|\.0+$", "", regex=True)
+    return parse_levels(column).str.replace(r" 00:00:00(\.0+)?Z?$|\.0+$", "", regex=True)
 
 
 def parse_levels(column: RawColumn) -> pd.Series:

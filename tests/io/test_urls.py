@@ -104,10 +104,11 @@ def test_library_error_is_not_quoted_or_chained(monkeypatch, method):
 def test_files_that_differ_only_in_credentials_are_all_read(monkeypatch):
     filesystem = fsspec.filesystem("memory")
     monkeypatch.setattr(type(filesystem), "store", {})
-    urls = [f"memory://user:*{SECRET}=@bucket/export?page={page}" for page in (1, 2)]
+    urls = [f"memory://user:* {SECRET}=@bucket/export?page={page}" for page in (1, 2)]
     filesystem.pipe(dict.fromkeys(urls, CONTENT))
     log = bl.read_log(urls, "*")
     assert (len(log), log.context_names) == (160, ["x"])
+    assert log.paths == ["memory://bucket/export"] * 2
 
 
 @pytest.mark.parametrize("option", ["--policy", "--report", "--action-features", "--seed", "--no"])
