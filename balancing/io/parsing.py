@@ -120,12 +120,18 @@ def _convert_typed(column: RawColumn) -> pd.Series:
     return values.to_pandas()
 
 
+def _cast_to_floats(texts: pa.ChunkedArray) -> pa.ChunkedArray:
+    if pc.min(lengths := pc.binary_length(texts)).as_py() == 0:
+        texts = pc.if_else(pc.equal(lengths, 0), None, texts)
+    return texts.cast(pa.float64())
+
+
 def _cast_plain_numbers(column: RawColumn) -> Floats | None:
     """Return the values if Arrow can parse them all and a point cannot separate thousands."""
     if column.number_format.resolve_decimal_mark(".") == ".":
         with suppress(pa.ArrowException):
-            column.values[:PROBE_ROWS].cast(pa.float64())
-            return column.values.cast(pa.float64()).to_numpy()
+            _cast_to_floats(column.values[:PROBE_ROWS])
+            return _cast_to_floats(column.values).to_numpy()
     return None
 
 
@@ -143,7 +149,20 @@ def parse_numbers(column: RawColumn) -> pd.Series:
     return _convert_tokens(column, tokenize_numbers(column.dictionary[1]))
 
 
-def parse_context(column: RawColumn) -> pd.Series:
+def parse_segments(column: RawColumn) -> pd.Series:
+    """Parse the column of `by` as a context, except that dates and times are levels."""
+    if not pa.types.is_temporal(column.values.type):
+        return parse_context(column, allow_dates=True)
+    return parse_levels(column).str.replace(r" 00:00:00(\.0+)?Z?$|\.0+$", "", regex=True)
+
+
+def parse_levels(column: RawColumn) -> pd.Series:
+    """Return each value's text. Only an empty text is missing."""
+    codes, texts = column.dictionary
+    return pc.if_else(match_regex(texts, "^$"), None, texts).take(codes).to_pandas()
+
+
+def parse_context(column: RawColumn, allow_dates: bool = False) -> pd.Series:
     """Parse a context: as numbers if all its values are numbers, otherwise as levels."""
     data_type = column.values.type
     if not is_text(data_type):
@@ -153,19 +172,19 @@ def parse_context(column: RawColumn) -> pd.Series:
     if not column.is_typed and (numbers := _cast_plain_numbers(column)) is not None:
         return pd.Series(numbers, copy=False)
     codes, texts = column.dictionary
-    tokens, is_blank = tokenize_numbers(texts), match_regex(texts, "^$")
-    if is_blank.all():
+    tokens = tokenize_numbers(texts)
+    if match_regex(texts, "^$").all():
         return pd.Series(np.full(len(codes), np.nan))
     if _is_numeric_context(column, tokens):
         return _convert_tokens(column, tokens)
     is_date = match_regex(texts, DATE_PATTERN)
-    if not column.is_typed and is_date.any() and (is_date | tokens.is_null).all():
+    if not (column.is_typed or allow_dates) and is_date.any() and (is_date | tokens.is_null).all():
         raise column.build_error(
             is_date,
             "and dates cannot be balanced. Remove it from the contexts, or derive a feature from "
             "it, such as the hour or weekday.",
         )
-    return pc.if_else(is_blank, None, texts).take(codes).to_pandas()
+    return parse_levels(column)
 
 
 def _is_numeric_context(column: RawColumn, tokens: NumberTokens) -> bool:
@@ -183,16 +202,16 @@ def _encode_labels(column: RawColumn, to_label: Callable[[str], Hashable]) -> pd
     """Apply `to_label` to each text. Only an empty text is missing."""
     codes, texts = column.dictionary
     labels = [to_label(text) if text else None for text in texts.to_pylist()]
-    data_type = column.values.type
-    if not pa.types.is_dictionary(data_type):
+    is_categorical = pa.types.is_dictionary(column.values.type)
+    if not is_categorical and not any(isinstance(label, str) for label in labels):
         return pd.Series(pd.Series(labels, dtype=object).infer_objects().array.take(codes))
     categories = sort_labels(set(labels) - {None})
-    if data_type.ordered:
+    if is_ordered := is_categorical and column.values.type.ordered:
         stored = pa.chunked_array([chunk.dictionary for chunk in column.values.chunks])
         stored_codes, stored_texts = replace(column, values=stored).dictionary
         order = [to_label(text) for text in stored_texts.take(stored_codes).to_pylist() if text]
         categories = list(dict.fromkeys(order))
-    return pd.Series(pd.Categorical(labels, categories, data_type.ordered).take(codes))
+    return pd.Series(pd.Categorical(labels, categories, is_ordered).take(codes))
 
 
 def parse_actions(labels: Mapping[str, Hashable] | None, column: RawColumn) -> pd.Series:
