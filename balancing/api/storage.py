@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from balancing.errors import InputError
+from balancing.errors import InputError, raise_from_library, redact_urls
 from balancing.io import archive
 from balancing.io.output import write_atomically
 from balancing.qp.problem import Problem
@@ -68,7 +68,8 @@ def load_policy(path: str | os.PathLike[str]) -> Any:
     try:
         record = json.loads(Path(path).expanduser().read_bytes())
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+        cause, is_secret = OSError(error.strerror), redact_urls(path) != str(path)
+        raise_from_library(f"Cannot read {path}", cause, "Check the path.", is_secret)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid JSON ({error}). {SAVE_HINT}") from error
     return deserialise_policy(record, str(path))

@@ -124,6 +124,11 @@ class EncodedBlock:
         """Sum `values` by logged action, or count the rows if `values` is None."""
         return np.bincount(self.actions, values, minlength=self.action_count).astype(float)
 
+    def compute_row_design_effect(self) -> float:
+        """Return the design effect if the copies of an aggregated row are one observation."""
+        copy_counts = np.unique(self.row_ids, return_counts=True)[1]
+        return max(self.compute_design_effect(), float(copy_counts @ copy_counts) / len(self))
+
     def compute_design_effect(self) -> float:
         """Return the largest factor by which clustering can inflate a variance."""
         if self.clusters is None:

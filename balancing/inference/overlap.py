@@ -100,7 +100,8 @@ def _find_empty_regions(full: EncodedBlock, modelled: PropensitySample, shares: 
     # Only these columns are read, so the wide ones are not copied.
     columns = {"policy": full.policy[:, modelled.actions], "features": full.features[:, :0]}
     block = replace(full, contexts=None, **columns).take(modelled.indices[shuffle])
-    design_effect, masses = block.compute_design_effect(), []
+    design_effect, row_effect = block.compute_design_effect(), block.compute_row_design_effect()
+    masses = []
     for column, action in enumerate(modelled.actions):
         estimates = modelled.propensities[shuffle, column]
         eligible = np.arange(len(block))[block.select_eligible(action)]
@@ -116,7 +117,7 @@ def _find_empty_regions(full: EncodedBlock, modelled: PropensitySample, shares: 
         # many rows in it, as it does where it blurs a sharp edge.
         # The count is Poisson's, in units of a typical row's policy probability.
         means, variances = (policy * estimates).cumsum(), (policy**2 * estimates).cumsum()
-        units = design_effect * variances.clip(1e-300) / means.clip(1e-300)
+        units = row_effect * variances.clip(1e-300) / means.clip(1e-300)
         chances = gammaincc(logged_counts / units + 1, means / units)
         is_candidate = chances < THRESHOLDS.region_false_alarm_rate / len(modelled.actions)
         ends = np.searchsorted(estimates, share * np.array(THRESHOLDS.region_propensities))

@@ -101,8 +101,7 @@ def find_drift(sample: EncodedBlock, predictions: Floats | None) -> Finding | No
     trends: Floats = np.sqrt(2) * np.cos(np.pi * np.arange(1, TREND_COUNT + 1)[:, None] * positions)
     critical_value = chdtri(TREND_COUNT * (len(counts) - 1), THRESHOLDS.false_alarm_rate)
     # The copies of an aggregated row are adjacent, so they are one observation of the order.
-    copy_counts = np.bincount(pd.factorize(sample.row_ids)[0])
-    critical_value *= max(sample.compute_design_effect(), copy_counts @ copy_counts / row_count)
+    critical_value *= sample.compute_row_design_effect()
 
     def predicts_actions(rows: Floats) -> bool:
         sums = np.array([sample.sum_by_action(row / (row.std() + 1e-6)) for row in rows])

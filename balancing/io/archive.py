@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from balancing._arrays import to_float_array
-from balancing.errors import InputError
+from balancing.errors import InputError, raise_from_library, redact_urls
 from balancing.io.output import write_atomically
 from balancing.qp.canonical import Dual
 from balancing.qp.certifier import Certifier
@@ -172,5 +172,6 @@ def load(path: str | os.PathLike[str]) -> Problem | Solution:
         problem = _deserialise_problem(arrays)
         return _deserialise_solution(arrays, problem) if "weights" in arrays else problem
     except (KeyError, *READ_ERRORS) as error:
-        cause = f"it has no array {error}" if isinstance(error, KeyError) else error
-        raise InputError(f"{path} cannot be loaded: {cause}. Pass a file from save().") from error
+        cause = ValueError(f"it has no array {error}") if isinstance(error, KeyError) else error
+        is_secret = redact_urls(path) != str(path)
+        raise_from_library(f"{path} cannot be loaded", cause, "Pass a file from save().", is_secret)

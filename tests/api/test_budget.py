@@ -33,7 +33,7 @@ def test_curve_covers_the_closed_form():
     effects, is_mailed = rng.uniform(-1, 1, 4000), rng.random(4000) < 0.5
     rewards = effects * is_mailed + 0.5 * rng.normal(size=4000)
     log = bl.Log(effects, np.where(is_mailed, "mail", "no mail"), rewards, np.full(4000, 0.5))
-    table = bl.compute_budget_curve(log, effects, costs=2.0, level=0.99)
+    table = bl.compute_budget_curve(log, effects, costs=2.0, control="no mail", level=0.99)
     shares = np.minimum(table["budget"] / 2, 0.5)
     assert table["treated_share"].tolist() == pytest.approx(shares.tolist(), abs=0.02)
     assert ((table["low"] <= shares - shares**2) & (shares - shares**2 <= table["high"])).all()

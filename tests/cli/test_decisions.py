@@ -68,10 +68,16 @@ def test_saved_policy_is_evaluated_and_never_overwritten(log, command):
     record = json.loads(command("evaluate", *LOG, *options, "--json")[1])
     assert record["value"] == pytest.approx(bl.evaluate(log, tree, bl.SNIPS()).value)
     assert "is an input" in command("compare", *LOG, *options, "--report", "tree.json")[2]
-    stderr = command("evaluate", "log.csv", "--contexts", "tenure", "--reward", "spend", *options)[
-        2
-    ]
-    assert "'activity'" in stderr
+    other_contexts = "log.csv", "--contexts", "tenure", "--reward", "spend"
+    assert json.loads(command("evaluate", *other_contexts, *options, "--json")[1])[
+        "value"
+    ] == pytest.approx(
+        bl.evaluate(
+            bl.Log(log.contexts[["tenure"]], log.actions, log.rewards),
+            tree.predict(contexts),
+            bl.SNIPS(),
+        ).value
+    )
 
 
 @pytest.mark.parametrize(

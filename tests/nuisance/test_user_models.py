@@ -201,10 +201,11 @@ class ConsecutiveClassifier(LogisticRegression):
 def test_classifiers_get_consecutive_classes(case):
     actions = np.append(-1, case.actions[1:])  # the first action is absent from one fold
     log = case.to_log(actions=actions, rewards=np.where(case.rewards > 1, 5.0, -2.0))
-    strict, plain = (
-        bl.evaluate(log, "always:1", bl.DR(model, model))
-        for model in (ConsecutiveClassifier(), LogisticRegression())
+    scaled = (
+        make_pipeline(StandardScaler(), each())
+        for each in (ConsecutiveClassifier, LogisticRegression)
     )
+    strict, plain = (bl.evaluate(log, "always:1", bl.DR(model, model)) for model in scaled)
     assert strict.value == pytest.approx(plain.value)
     assert strict.value == pytest.approx(bl.evaluate(log, "always:1").value, abs=0.3)
 
