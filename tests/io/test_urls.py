@@ -128,3 +128,10 @@ def test_scheduler_address_has_no_credentials(tmp_path, monkeypatch, command, ad
     (path := tmp_path / "log.csv").write_bytes(CONTENT)
     status, _, stderr = command("evaluate", path, *OPTIONS, "--scheduler", address)
     assert (status, "127.0.0.1:1" in stderr, SECRET in stderr) == (2, True, False)
+
+
+@pytest.mark.parametrize("name", ["policy.json", "problem.npz"])
+def test_load_hides_credentials(host, name):
+    with pytest.raises(bl.InputError) as caught:
+        bl.load(f"http://user:{SECRET}@{host}/{name}?sig={SECRET}")
+    assert SECRET not in format_chain(caught.value)
