@@ -40,11 +40,9 @@ def fit_booster(inputs, targets, is_training, is_validation, **parameters):
     )
 
 
-def compute_peer_values(trial):
-    """Return SNDR's estimate with estimated propensities, and with logged ones."""
-    contexts = pd.get_dummies(pd.DataFrame(trial.contexts)).to_numpy(float)
-    inputs, (row_count, action_count) = np.hstack([contexts, trial.policy]), trial.policy.shape
-    rng, rewards = np.random.default_rng(0), np.asarray(trial.rewards, float)
+def fit_peer_models(inputs, actions, rewards, action_count):
+    """Return the cross-fitted rewards and propensities of every action."""
+    rng, row_count = np.random.default_rng(0), len(rewards)
     folds, is_validation = (
         rng.integers(PEER_FOLD_COUNT, size=row_count),
         rng.random(row_count) < 0.2,
@@ -52,14 +50,24 @@ def compute_peer_values(trial):
     predictions, propensities = np.full((2, row_count, action_count), rewards.mean())
     for is_test in folds == np.arange(PEER_FOLD_COUNT)[:, None]:
         for action in range(action_count):
-            mask = ~is_test & (trial.actions == action)
+            mask = ~is_test & (actions == action)
             if (mask & is_validation).any() and (mask & ~is_validation).sum() > 1:
                 model = fit_booster(inputs, rewards, mask, is_validation)
                 predictions[is_test, action] = model.predict(inputs[is_test])
         parameters = {"objective": "multiclass", "num_class": action_count}
-        model = fit_booster(inputs, trial.actions, ~is_test, is_validation, **parameters)
+        model = fit_booster(inputs, actions, ~is_test, is_validation, **parameters)
         propensities[is_test] = model.predict(inputs[is_test])
-    logged = np.arange(row_count), trial.actions
+    return predictions, propensities
+
+
+def compute_peer_values(trial):
+    """Return SNDR's estimate with estimated propensities, and with logged ones."""
+    contexts = pd.get_dummies(pd.DataFrame(trial.contexts)).to_numpy(float)
+    inputs, rewards = np.hstack([contexts, trial.policy]), np.asarray(trial.rewards, float)
+    predictions, propensities = fit_peer_models(
+        inputs, trial.actions, rewards, trial.policy.shape[1]
+    )
+    logged = np.arange(len(rewards)), trial.actions
     direct, residuals = np.vecdot(trial.policy, predictions).mean(), rewards - predictions[logged]
     sources = propensities[logged].clip(MIN_PEER_PROPENSITY), trial.propensities
     return [direct + np.average(residuals, weights=trial.policy[logged] / p) for p in sources]

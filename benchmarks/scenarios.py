@@ -23,15 +23,19 @@ SYNTHETIC_CONFIGURATIONS = [(2, False), (5, True), (10, False), (30, True)]
 SYNTHETIC_ROW_COUNT = 5_000
 
 
-def parse_arguments(description: str, default_runs: int) -> argparse.Namespace:
-    """Parse the command-line options that the simulation benchmarks share."""
+def build_parser(description: str, default_runs: int) -> argparse.ArgumentParser:
+    """Return a parser of the options that the simulation benchmarks share."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--runs", type=int, default=default_runs, help="replications per scenario")
     parser.add_argument("--seed", type=int, default=0, help="seed of the simulators and first run")
     parser.add_argument("--jobs", type=int, default=2, help="number of worker processes")
     parser.add_argument("--families", nargs="+", help="groups of scenarios; by default all")
     parser.add_argument("--other", type=Path, help="directory of CSV files with a column `label`")
-    return parser.parse_args()
+    return parser
+
+
+def parse_arguments(description: str, default_runs: int) -> argparse.Namespace:
+    return build_parser(description, default_runs).parse_args()
 
 
 @cache
