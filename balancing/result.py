@@ -10,15 +10,15 @@ import numpy as np
 import pandas as pd
 
 from balancing._arrays import Floats, Integers, sum_trees
-from balancing._validation import validate_number
 from balancing.data.assembly import assemble_column
 from balancing.data.evaluation import POOLED_LABEL, EvaluationData
 from balancing.data.log import Log
 from balancing.errors import InputError
 from balancing.estimators.base import Estimator
 from balancing.inference.balance import build_group_balance
+from balancing.inference.confidence import Confidence
 from balancing.inference.diagnostics import Diagnostics
-from balancing.inference.estimate import Estimate, adjust_level, compute_estimate
+from balancing.inference.estimate import Estimate, compute_estimate
 from balancing.inference.findings import Finding, is_supported
 from balancing.inference.influence import InfluenceTerms
 from balancing.inference.score import Score
@@ -53,8 +53,8 @@ class Result:
     ----------
     estimator : Estimator
         The estimator that was used.
-    level : float
-        The confidence level of the intervals.
+    confidence : Confidence
+        The `level` of the intervals, and whether they hold at every look.
     segment_results : dict or None
         With `by`, each segment's result, or None where `notes` says why it has none.
     data, weightings, score, gain_score, assessment
@@ -62,7 +62,7 @@ class Result:
     """
 
     estimator: Estimator
-    level: float
+    confidence: Confidence
     data: EvaluationData
     weightings: Sequence[Weighting]  # of the policy, or of an effect's treatment and its control
     score: Score
@@ -72,9 +72,13 @@ class Result:
     segment_results: dict[Any, Result | None] | None = None
     segment_errors: dict[Any, str] = field(default_factory=dict)
 
+    @property
+    def level(self) -> float:
+        return self.confidence.level
+
     @cached_property
     def estimate(self) -> Estimate:
-        return compute_estimate(self.score, self.level)
+        return compute_estimate(self.score, self.confidence)
 
     @property
     def value(self) -> float:
@@ -103,7 +107,7 @@ class Result:
     @cached_property
     def gain(self) -> Estimate:
         """`value` minus `logged_value`, with an interval paired by row."""
-        return compute_estimate(self.gain_score, self.level)
+        return compute_estimate(self.gain_score, self.confidence)
 
     def minus(self, other: Result, level: float | None = None) -> Estimate:
         """Subtract another result's value.
@@ -120,8 +124,8 @@ class Result:
         Estimate
             With an interval paired by row.
         """
-        level = self.level if level is None else validate_level(level)
-        return compute_estimate(self._subtract(other), level)
+        confidence = self.confidence if level is None else replace(self.confidence, level=level)
+        return compute_estimate(self._subtract(other), confidence)
 
     def _subtract(self, other: Result) -> Score:
         if not isinstance(other, Result) or self.effect or other.effect:
@@ -133,7 +137,9 @@ class Result:
         segments = self.segment_results and {
             label: each and each.with_level(level) for label, each in self.segment_results.items()
         }
-        return replace(self, level=validate_level(level), segment_results=segments)
+        return replace(
+            self, confidence=replace(self.confidence, level=level), segment_results=segments
+        )
 
     @cached_property
     def segments(self) -> pd.DataFrame | None:
@@ -143,9 +149,9 @@ class Result:
         """
         if self.segment_results is None:
             return None
-        level = adjust_level(self.level, len(self.segment_results))
+        confidence = self.confidence.adjust(len(self.segment_results))
         records = [
-            {} if each is None else _summarise_segment(each, level)
+            {} if each is None else _summarise_segment(each, confidence)
             for each in self.segment_results.values()
         ]
         table = pd.DataFrame(records, self.log.segment_labels, SEGMENT_COLUMNS, float)
@@ -177,7 +183,7 @@ class Result:
         if not (self.has_interval and (baseline is None or baseline.has_interval)):
             raise InputError("Sensitivity needs an estimator with an interval, such as FCB().")
         score = self.gain_score if baseline is None else self._subtract(baseline)
-        return compute_sensitivity(score, self.level, (cf_y, cf_d, rho))
+        return compute_sensitivity(score, self.confidence, (cf_y, cf_d, rho))
 
     @property
     def findings(self) -> list[Finding]:
@@ -352,13 +358,8 @@ class Result:
         return format_html(self)
 
 
-def validate_level(level: float) -> float:
-    validate_number("level", level, minimum=0, maximum=1, exclusive=True)
-    return level
-
-
-def _summarise_segment(result: Result, level: float) -> dict[str, Any]:
-    gain = compute_estimate(result.gain_score, level)
+def _summarise_segment(result: Result, confidence: Confidence) -> dict[str, Any]:
+    gain = compute_estimate(result.gain_score, confidence)
     figures = (
         *(result.data.total_weight, result.value, *(gain if result.effect else result).interval),
         *(result.standard_error, result.logged_value, gain.value, *gain.interval),

@@ -269,6 +269,10 @@ FEATURES = {
     ),
     "treated": define_target("treated"),
     "control": define_target("control"),
+    "sequential": Feature(
+        lambda setup: setup.with_options(sequential=True),
+        [Invariance(lambda s: s.with_options(sequential=False), {"exact": ERRORS, "sndr": ERRORS})],
+    ),
     "lazy": Feature(
         lambda setup: replace(setup, is_lazy=True),
         [Invariance(lambda setup: replace(setup, is_lazy=False), WITHOUT_MODELS)],

@@ -19,6 +19,7 @@ from balancing.decision.contrast import Contrast
 from balancing.errors import InputError, format_names
 from balancing.estimators.base import Estimator
 from balancing.estimators.baselines import SNDR
+from balancing.inference.confidence import Confidence
 from balancing.inference.target import Target
 from balancing.learning.allocation import build_allocation_path
 from balancing.nuisance.fitting import fit_nuisance_models
@@ -69,7 +70,8 @@ def compute_budget_curve(
         `attrs["control"]` is the control's label.
     """
     estimator = SNDR() if estimator is None else estimator
-    validate_arguments(log, estimator, level)
+    validate_arguments(log, estimator)
+    confidence = Confidence(level)
     log = select_metric(log, metric, None, minimize)
     cost_matrix, base = _resolve_cost_matrix(log, costs, control)
     score_matrix = log.metric.sign * _to_action_matrix(log, scores, "scores", base)
@@ -87,15 +89,17 @@ def compute_budget_curve(
     if not (budgets := to_float_array(budgets, "budgets").ravel()).size or not (budgets >= 0).all():
         raise InputError(f"budgets is {budgets}. Pass mean costs per decision, of at least 0.")
     predictions = fit_nuisance_models(data, estimator.specify_models(log))
-    reference = analyse_view(estimator, level, *Target.from_action(base).bind(data, predictions))
+    reference = analyse_view(
+        estimator, confidence, *Target.from_action(base).bind(data, predictions)
+    )
     path = build_allocation_path(score_matrix, cost_matrix, base, shares)
     records, validity = [], reference.assessment.validity
     for budget in budgets.tolist():
         policy, result = path.compute_policy(budget), reference
         if treated_share := float(shares @ (1 - policy[:, base])):
             view = Target(partial(_take_block_rows, policy)).bind(data, predictions)
-            result = analyse_view(estimator, level, *view, validity=validity)
-        contrast = Contrast(result, reference, level)
+            result = analyse_view(estimator, confidence, *view, validity=validity)
+        contrast = Contrast(result, reference, confidence)
         gain, (low, high), standard_error = contrast.difference
         cost = float(shares @ np.vecdot(policy, cost_matrix))
         records.append(

@@ -19,6 +19,7 @@ from balancing.decision.ranking import Decision, decide_policies
 from balancing.errors import InputError, add_error_context, format_names
 from balancing.estimators.base import Estimator
 from balancing.estimators.fcb import FCB
+from balancing.inference.confidence import Confidence
 from balancing.io.output import validate_output_path
 from balancing.nuisance.fitting import reuse_context_models
 from balancing.result import Result
@@ -26,14 +27,14 @@ from balancing.result import Result
 type Estimators = Iterable[Estimator] | Mapping[Any, Estimator] | Estimator | None
 
 
-def _name_estimators(log: Log, estimators: Estimators, level: float) -> dict[Any, Estimator]:
+def _name_estimators(log: Log, estimators: Estimators) -> dict[Any, Estimator]:
     """Validate `estimators`, and key them by name. A repeated default name gets a number."""
     if isinstance(estimators, Estimator | str):
         estimators = [estimators]
     estimators = estimators or [FCB()]
     listed = list(estimators.values() if isinstance(estimators, Mapping) else estimators)
     for estimator in listed:
-        validate_arguments(log, estimator, level)
+        validate_arguments(log, estimator)
     names = (
         estimators if isinstance(estimators, Mapping) else deduplicate_names(e.name for e in listed)
     )
@@ -52,14 +53,14 @@ def evaluate_policies(
     log: Log,
     policies: Mapping[Any, Any],
     estimators: Estimators,
-    level: float,
+    confidence: Confidence,
     by: Any = None,
 ) -> Iterator[tuple[Any, Result]]:
     """Yield the name and the result of each policy, by each estimator in turn."""
     if not isinstance(policies, Mapping) or not policies:
         raise InputError('policies must map names to policies, such as {"new": new, "old": old}.')
     log = attach_segments(log, by)
-    estimators = list(_name_estimators(log, estimators, level).values())
+    estimators = list(_name_estimators(log, estimators).values())
     first: dict[EncodingOptions, EvaluationData] = {}
     for name, policy in policies.items():
         prepared: dict[EncodingOptions, EvaluationData] = {}
@@ -68,21 +69,22 @@ def evaluate_policies(
                 if (key := estimator.encoding_options) not in prepared:
                     prepared[key] = prepare_evaluation_data(log, policy, key)
                     reuse_context_models(first.setdefault(key, prepared[key]), prepared[key])
-                yield name, run_stages(prepared[key], estimator, level)
+                yield name, run_stages(prepared[key], estimator, confidence)
 
 
 def decide_by_estimator(
     logs: Sequence[Log],
     policies: Mapping[Any, Any],
     estimators: Estimators,
-    level: float,
+    confidence: Confidence,
     baseline: Any = None,
     by: Any = None,
 ) -> dict[Any, Decision]:
     """Evaluate `policies` on a view of the log for each metric, and decide by each estimator."""
-    named = _name_estimators(logs[0], estimators, level)
+    named = _name_estimators(logs[0], estimators)
     by_metric = [
-        [result for _, result in evaluate_policies(log, policies, named, level, by)] for log in logs
+        [result for _, result in evaluate_policies(log, policies, named, confidence, by)]
+        for log in logs
     ]
     runs = list(zip(*by_metric, strict=True))  # by policy, then by estimator
     return {
@@ -104,12 +106,13 @@ def compare(
     guardrails: Any = (),
     by: Any = None,
     report: str | os.PathLike[str] | None = None,
+    sequential: bool = False,
 ) -> pd.DataFrame:
     """Evaluate several policies by several estimators.
 
     Parameters
     ----------
-    log, level
+    log, level, sequential
         As for `evaluate`.
     policies : mapping
         Policies by name, each as for `evaluate`.
@@ -144,11 +147,11 @@ def compare(
         raise InputError(
             "by only adds segments to the report. Pass report too, or use evaluate(..., by=...)."
         )
-    estimators = _name_estimators(log, estimators, level)
+    estimators, confidence = _name_estimators(log, estimators), Confidence(level, sequential)
     if report is not None:
         validate_output_path(report, log.paths)
     logs = select_metric_logs(log, metrics, costs, minimize, guardrails)
-    decisions = decide_by_estimator(logs, policies, estimators, level, baseline, by)
+    decisions = decide_by_estimator(logs, policies, estimators, confidence, baseline, by)
     if report is not None:
         write_comparison_report(decisions, report)
     return build_comparison_table(decisions)

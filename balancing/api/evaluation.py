@@ -17,10 +17,11 @@ from balancing.errors import InputError, format_names
 from balancing.estimators.balancer import Balancer
 from balancing.estimators.base import Estimator
 from balancing.estimators.fcb import FCB
+from balancing.inference.confidence import Confidence
 from balancing.nuisance.fitting import fit_nuisance_models
 from balancing.qp.path import validate_lam_grid
 from balancing.qp.solvers.auto import prefer_newton
-from balancing.result import Effect, Result, validate_level
+from balancing.result import Effect, Result
 
 TARGETS = ("all", "treated", "control")
 DEFAULT_LAMS = tuple(np.geomspace(1e-2, 1e4, 13).tolist())
@@ -36,6 +37,7 @@ def evaluate(
     costs: Any = None,
     minimize: bool = False,
     by: Any = None,
+    sequential: bool = False,
 ) -> Result:
     """Estimate the reward per decision that a policy would have earned.
 
@@ -59,6 +61,8 @@ def evaluate(
     by : str or array-like of shape (n,), optional
         A column that was observed before the action. `result.segments` then has an estimate for
         each of its values.
+    sequential : bool, default=False
+        Whether the intervals must hold at every look at a growing log. They are then wider.
 
     Returns
     -------
@@ -72,18 +76,18 @@ def evaluate(
         If no solver finds certified weights.
     """
     estimator = FCB() if estimator is None else estimator
-    validate_arguments(log, estimator, level)
+    validate_arguments(log, estimator)
+    confidence = Confidence(level, sequential)
     log = attach_segments(select_metric(log, metric, costs, minimize), by)
     data = prepare_evaluation_data(log, policy, estimator.encoding_options)
-    return run_stages(data, estimator, level)
+    return run_stages(data, estimator, confidence)
 
 
-def validate_arguments(log: Log, estimator: Estimator, level: float) -> None:
+def validate_arguments(log: Log, estimator: Estimator) -> None:
     if not isinstance(log, Log):
         raise InputError("log must be a Log. Create one with Log(...) or read_log(...).")
     if not isinstance(estimator, Estimator):
         raise InputError(f"estimator is {estimator!r}. Pass an instance, such as FCB() or SNIPS().")
-    validate_level(level)
     estimator.validate_settings(log)
 
 
@@ -111,12 +115,14 @@ def evaluate_path(
     if not isinstance(estimator, Balancer):
         raise InputError(f"{estimator!r} has no λ. Pass FCB(), FCB.paper() or CB().")
     estimator = replace(estimator, solver=prefer_newton(estimator.solver))  # type: ignore[type-var]
-    validate_arguments(log, estimator, level)
+    validate_arguments(log, estimator)
+    confidence = Confidence(level)
     data = prepare_evaluation_data(log, policy, estimator.encoding_options)
     predictions = fit_nuisance_models(data, estimator.specify_models(log))
     solve_at = estimator.prepare_path(data, predictions)
     table = build_path_table(
-        build_result(estimator, level, data, [solve_at(lam)]) for lam in sorted(set(grid))[::-1]
+        build_result(estimator, confidence, data, [solve_at(lam)])
+        for lam in sorted(set(grid))[::-1]
     )
     return table.set_index("lam").loc[grid].reset_index()
 
@@ -133,6 +139,7 @@ def estimate_effect(
     costs: Any = None,
     minimize: bool = False,
     by: Any = None,
+    sequential: bool = False,
 ) -> Result:
     """Estimate the mean reward under `treatment` minus that under `control`.
 
@@ -144,7 +151,7 @@ def estimate_effect(
     target : {"all", "treated", "control"}, default="all"
         Whose average effect to estimate. For "all", the interval is for the population. For the
         others it is for the log's own rows that took that action, given their contexts.
-    estimator, level, metric, costs, minimize, by
+    estimator, level, metric, costs, minimize, by, sequential
         As for `evaluate`.
 
     Returns
@@ -153,7 +160,8 @@ def estimate_effect(
         `value` is the effect, `weights` are negative for the control, and `gain` equals the effect.
     """
     estimator = FCB() if estimator is None else estimator
-    validate_arguments(log, estimator, level)
+    validate_arguments(log, estimator)
+    confidence = Confidence(level, sequential)
     log = attach_segments(select_metric(log, metric, costs, minimize), by)
     if target not in TARGETS:
         raise InputError(f"target is {target!r}. Use {format_names(TARGETS)}.")
@@ -167,4 +175,4 @@ def estimate_effect(
     # This policy tells the models which actions matter. Each side then binds its own target.
     policy = ContextFreePolicy(effect[:2], follows_availability=True)
     data = prepare_evaluation_data(log, policy, estimator.encoding_options)
-    return run_stages(data, estimator, level, effect)
+    return run_stages(data, estimator, confidence, effect)

@@ -16,6 +16,7 @@ from balancing.data.row_sketch import sketch_rows
 from balancing.errors import InputError
 from balancing.estimators.base import Estimator
 from balancing.estimators.fcb import FCB
+from balancing.inference.confidence import Confidence
 from balancing.learning.base import PolicyLearner
 from balancing.learning.crossfit import assign_folds, cross_fit_policy
 from balancing.learning.holdout import LogSplit, split_log
@@ -68,7 +69,8 @@ def learn(
         The mask of the held-out rows. An aggregated row that is split between the two parts is
         False.
     """
-    validate_arguments(log, FCB(), level)
+    validate_arguments(log, FCB())
+    confidence = Confidence(level)
     learner = NormPOEM(random_state=random_state) if learner is None else learner
     if not isinstance(learner, PolicyLearner):
         raise InputError(
@@ -76,7 +78,7 @@ def learn(
             "evaluate_learner for a function."
         )
     log, learner = synchronise_costs(select_metric(log, metric, costs, minimize), learner)
-    return learn_on_split(log, learner, split_log(log, holdout, random_state), level)
+    return learn_on_split(log, learner, split_log(log, holdout, random_state), confidence.level)
 
 
 def learn_on_split(log: Log, learner: PolicyLearner, split: LogSplit, level: float) -> Learned:
@@ -126,7 +128,8 @@ def evaluate_learner(
         others, so a third to all of the gain's variance is added, depending on their disagreement.
     """
     estimator = FCB() if estimator is None else estimator
-    validate_arguments(log, estimator, level)
+    validate_arguments(log, estimator)
+    confidence = Confidence(level)
     if isinstance(learner, type) or not (isinstance(learner, PolicyLearner) or callable(learner)):
         raise InputError(
             f"learner is {learner!r:.80}. Pass an instance of PolicyTree, NormPOEM or POEM, or a "
@@ -140,11 +143,13 @@ def evaluate_learner(
     data = prepare_evaluation_data(log, fitted.probabilities, estimator.encoding_options)
     data = replace(data, is_in_sample=fitted.is_in_sample)
     predictions = fit_nuisance_models(data, estimator.specify_models(log))
-    result = analyse_view(estimator, level, data, predictions)
+    result = analyse_view(estimator, confidence, data, predictions)
     variance = result.gain_score.sums.total.influence.estimate_variance().variance
     variance *= fitted.instability * data.reward_scale**2
     weighting = replace(result.weightings[0], fitting_variance=variance)
-    return build_result(estimator, level, data, [weighting], validity=result.assessment.validity)
+    return build_result(
+        estimator, confidence, data, [weighting], validity=result.assessment.validity
+    )
 
 
 def synchronise_costs(log: Log, learner: PolicyLearner) -> tuple[Log, PolicyLearner]:

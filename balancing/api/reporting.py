@@ -19,6 +19,7 @@ from balancing.errors import InputError, SolverError
 from balancing.estimators.balancer import Balancer
 from balancing.estimators.base import Estimator
 from balancing.estimators.baselines import SNDR, SNIPS
+from balancing.inference.confidence import Confidence
 from balancing.io.output import write_atomically
 from balancing.nuisance.fitting import fit_nuisance_models
 from balancing.qp.solvers.auto import prefer_newton
@@ -62,10 +63,12 @@ def _write_page(
         temporary_path.write_text(render_page(content), encoding="utf-8")
 
 
-def _evaluate_whole_log(data: EvaluationData, estimator: Estimator, level: float) -> Result:
+def _evaluate_whole_log(
+    data: EvaluationData, estimator: Estimator, confidence: Confidence
+) -> Result:
     """Like `run_stages`, but without the segments."""
     predictions = fit_nuisance_models(data, estimator.specify_models(data.log))
-    return analyse_view(estimator, level, data, predictions)
+    return analyse_view(estimator, confidence, data, predictions)
 
 
 def _compute_cross_checks(result: Result) -> list[Result]:
@@ -75,7 +78,7 @@ def _compute_cross_checks(result: Result) -> list[Result]:
     estimators = [each for each in (SNDR(), SNIPS()) if each.name != result.estimator.name]
     if data.pooled_actions is not None and data.pooled_actions.unlogged_labels:
         estimators = [each for each in estimators if each.encoding_options.pools_actions]
-    return [_evaluate_whole_log(data, estimator, result.level) for estimator in estimators]
+    return [_evaluate_whole_log(data, estimator, result.confidence) for estimator in estimators]
 
 
 def _evaluate_single_actions(result: Result) -> SingleActionComparison | None:
@@ -86,7 +89,7 @@ def _evaluate_single_actions(result: Result) -> SingleActionComparison | None:
         with suppress(InputError):  # the action is unavailable on some rows
             policy = f"{CONSTANT_POLICY_PREFIX}{label}"
             data = prepare_evaluation_data(log, policy, estimator.encoding_options)
-            results_by_action[label] = _evaluate_whole_log(data, estimator, result.level)
+            results_by_action[label] = _evaluate_whole_log(data, estimator, result.confidence)
     return compare_single_actions(result, results_by_action) if results_by_action else None
 
 
@@ -103,5 +106,5 @@ def _compute_lam_sensitivity(result: Result) -> pd.DataFrame | None:
             other = replace(solve_at(lam * 10.0**power), fitting_variance=solved.fitting_variance)
             weightings = [other if each is solved else each for each in result.weightings]
             arguments = result.data, weightings, result.effect, result.assessment.validity
-            results.append(build_result(estimator, result.level, *arguments))
+            results.append(build_result(estimator, result.confidence, *arguments))
     return build_path_table(results).sort_values("lam", ascending=False, ignore_index=True)

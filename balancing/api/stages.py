@@ -7,6 +7,7 @@ from balancing.data.blocks import compute_totals
 from balancing.data.evaluation import EvaluationData
 from balancing.errors import InputError
 from balancing.estimators.base import Estimator
+from balancing.inference.confidence import Confidence
 from balancing.inference.diagnostics import compute_diagnostics
 from balancing.inference.findings import Finding
 from balancing.inference.score import Score
@@ -19,14 +20,14 @@ from balancing.result import Effect, Result
 
 
 def run_stages(
-    data: EvaluationData, estimator: Estimator, level: float, effect: Effect | None = None
+    data: EvaluationData, estimator: Estimator, confidence: Confidence, effect: Effect | None = None
 ) -> Result:
     """Analyse the whole log, and then each of its segments with the same models."""
     group = None if effect is None else effect.find_actions(data.log)[2]
     predictions = fit_nuisance_models(
         data, estimator.specify_models(data.log)._replace(group=group)
     )
-    result = analyse_view(estimator, level, data, predictions, effect)
+    result = analyse_view(estimator, confidence, data, predictions, effect)
     if (labels := data.log.segment_labels) is None:
         return result
     segments, errors, validity = dict.fromkeys(labels), {}, result.assessment.validity
@@ -34,7 +35,7 @@ def run_stages(
         try:
             with report_stage(f"segment {index + 1} of {len(labels)}"):
                 view = select_segment(data, predictions, index)
-                segments[label] = analyse_view(estimator, level, *view, effect, validity)
+                segments[label] = analyse_view(estimator, confidence, *view, effect, validity)
         except InputError as error:  # the segment lacks an action, or has too few rows or clusters
             errors[label] = str(error)
     return replace(result, segment_results=segments, segment_errors=errors)
@@ -42,7 +43,7 @@ def run_stages(
 
 def analyse_view(
     estimator: Estimator,
-    level: float,
+    confidence: Confidence,
     data: EvaluationData,
     predictions: NuisancePredictions,
     effect: Effect | None = None,
@@ -55,7 +56,7 @@ def analyse_view(
         else:
             *actions, group = effect.find_actions(data.log)
             weightings = [_weight_action(estimator, data, predictions, k, group) for k in actions]
-    return build_result(estimator, level, data, weightings, effect, validity)
+    return build_result(estimator, confidence, data, weightings, effect, validity)
 
 
 def _weight_action(
@@ -74,7 +75,7 @@ def _weight_action(
 @report_stage("checking support")
 def build_result(
     estimator: Estimator,
-    level: float,
+    confidence: Confidence,
     data: EvaluationData,
     weightings: Sequence[Weighting],
     effect: Effect | None = None,
@@ -90,4 +91,4 @@ def build_result(
         *dict.fromkeys(each.sums for each in (score, gain)), *(each.sums for each in weightings)
     )
     diagnostics = compute_diagnostics(weightings, validity)
-    return Result(estimator, level, data, weightings, score, gain, diagnostics, effect)
+    return Result(estimator, confidence, data, weightings, score, gain, diagnostics, effect)

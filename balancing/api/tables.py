@@ -33,7 +33,7 @@ def _build_row(decision: Decision, name: Any, metric_index: int) -> dict[str, An
         verdict = candidate.get_verdict(metric_index).value
         if not is_single:
             difference = candidate.contrasts[metric_index].difference
-    gain = Contrast(result, None, decision.top_candidate.primary.level).difference
+    gain = Contrast(result, None, decision.top_candidate.primary.confidence).difference
     return {
         "value": result.value,
         "low": result.interval[0],

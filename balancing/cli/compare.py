@@ -10,6 +10,7 @@ from balancing.cli.options import build_estimators, validate_outputs
 from balancing.cli.policies import list_policy_paths, parse_named_policies, resolve_policy_argument
 from balancing.errors import InputError, suggest_name
 from balancing.estimators.base import Estimator
+from balancing.inference.confidence import Confidence
 from balancing.progress import show_progress
 from balancing.report.record import build_comparison_record, format_json
 from balancing.report.summary import format_comparison
@@ -34,7 +35,12 @@ def run_command(options: Namespace) -> None:
             name: resolve_policy_argument(logs[0], argument) for name, argument in arguments.items()
         }
         decisions = decide_by_estimator(
-            logs, policies, estimators, options.level, options.baseline, options.by
+            logs,
+            policies,
+            estimators,
+            Confidence(options.level, options.sequential),
+            options.baseline,
+            options.by,
         )
         decision, table = next(iter(decisions.values())), build_comparison_table(decisions)
         if options.report:

@@ -28,7 +28,13 @@ def run_command(options: Namespace) -> None:
             estimate = partial(estimate_effect, **arguments)
         with show_progress("Evaluating"):
             results = [
-                estimate(log, estimator=estimator, level=options.level, by=options.by)
+                estimate(
+                    log,
+                    estimator=estimator,
+                    level=options.level,
+                    by=options.by,
+                    sequential=options.sequential,
+                )
                 for log in logs
             ]
         with show_progress("Writing"):

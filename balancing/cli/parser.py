@@ -98,6 +98,9 @@ def _add_seed_option(command: argparse.ArgumentParser, subject: str) -> None:
 
 def _add_estimation_options(command: argparse.ArgumentParser) -> None:
     command.add_argument("--by", metavar="COLUMN", help="also estimate within each of its levels")
+    command.add_argument(
+        "--sequential", action="store_true", help="intervals that hold at every look at the log"
+    )
     _add_seed_option(command, "the folds and the models")
     add_option = command.add_argument_group("balancing").add_argument
     add_option("--solver", type=str.lower, choices=SOLVERS, help="default: auto")

@@ -8,10 +8,10 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from balancing.data.metrics import Metric
+from balancing.inference.confidence import Confidence
 from balancing.inference.estimate import (
     Estimate,
     RatioEstimate,
-    adjust_level,
     compute_estimate,
     compute_ratio_estimate,
 )
@@ -34,20 +34,20 @@ class Verdict(StrEnum):
 
 @dataclass(frozen=True, eq=False)
 class Contrast:
-    """A result against a baseline, at the confidence level `level`.
+    """A result against a baseline.
 
     Attributes
     ----------
     result : Result
     baseline : Result or None
         None stands for the logging policy, or for the control action of an effect.
-    level : float
+    confidence : Confidence
         Already adjusted for the number of comparisons.
     """
 
     result: Result
     baseline: Result | None
-    level: float
+    confidence: Confidence
 
     @property
     def metric(self) -> Metric:
@@ -61,7 +61,7 @@ class Contrast:
     @cached_property
     def difference(self) -> Estimate:
         """The value minus the baseline's, with an interval paired by row."""
-        return compute_estimate(self.score, self.level)
+        return compute_estimate(self.score, self.confidence)
 
     @property
     def supported(self) -> bool:
@@ -109,9 +109,9 @@ class Contrast:
         if self.result.effect is not None:
             return None
         if self.baseline is not None:
-            return compute_ratio_estimate(self.score / self.baseline.score, self.level)
+            return compute_ratio_estimate(self.score / self.baseline.score, self.confidence)
         (logged,) = (each for each in self.score.parts if each.is_observed)
-        return compute_ratio_estimate(self.score / Score.from_weighting(logged), self.level)
+        return compute_ratio_estimate(self.score / Score.from_weighting(logged), self.confidence)
 
 
 class SingleActionComparison(NamedTuple):
@@ -128,15 +128,15 @@ def compare_segments(contrast: Contrast) -> dict[Any, Contrast | None]:
     The intervals are also simultaneous over the segments. Without segments the dict is empty.
     """
     segments = contrast.result.segment_results or {}
-    level = adjust_level(contrast.level, len(segments))
+    confidence = contrast.confidence.adjust(len(segments))
 
     def compare_segment(label: Any, result: Result | None) -> Contrast | None:
         if result is None:
             return None
         if contrast.baseline is None:
-            return Contrast(result, None, level)
+            return Contrast(result, None, confidence)
         baseline = (contrast.baseline.segment_results or {}).get(label)
-        return None if baseline is None else Contrast(result, baseline, level)
+        return None if baseline is None else Contrast(result, baseline, confidence)
 
     return {label: compare_segment(label, result) for label, result in segments.items()}
 
@@ -145,7 +145,7 @@ def compute_robustness(contrast: Contrast) -> Sensitivity | None:
     """Return the sensitivity to hidden confounding, or None if there is no verdict to overturn."""
     if contrast.verdict in (Verdict.UNSUPPORTED, Verdict.NO_INTERVAL):
         return None
-    sensitivity = compute_sensitivity(contrast.score, contrast.level)
+    sensitivity = compute_sensitivity(contrast.score, contrast.confidence)
     return sensitivity if math.isfinite(sensitivity.robustness_value) else None
 
 
@@ -160,5 +160,5 @@ def compare_single_actions(
     action, best = max(
         results_by_action.items(), key=lambda item: (item[1].supported, sign * item[1].value)
     )
-    contrast = Contrast(result, best, adjust_level(result.level, count))
+    contrast = Contrast(result, best, result.confidence.adjust(count))
     return SingleActionComparison(action, contrast, count)

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from balancing.decision.contrast import Contrast, Verdict
-from balancing.inference.estimate import adjust_level
 from balancing.result import Result
 
 DEFAULT_POLICY_NAME = "the new policy"
@@ -116,10 +115,11 @@ def decide_policies(
         references = results[baseline]
         names.remove(baseline)
     count = comparison_count or len(names) * len(first)
-    level = adjust_level(first[0].level, count)
+    confidence = first[0].confidence.adjust(count)
     candidates = [
         Candidate(
-            name, [Contrast(*pair, level) for pair in zip(results[name], references, strict=True)]
+            name,
+            [Contrast(*pair, confidence) for pair in zip(results[name], references, strict=True)],
         )
         for name in names
     ]

@@ -4,11 +4,12 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
+from scipy.special import ndtr, stdtrit
 
 from balancing._arrays import Floats
 from balancing.data.sampling import compute_unit_weight
 from balancing.data.statistics import ColumnStatistics
+from balancing.inference.confidence import Confidence
 from balancing.inference.score import Ratio, Score
 
 # A ratio has no estimate unless its denominator is this many margins of error above zero.
@@ -28,20 +29,12 @@ class RatioEstimate(NamedTuple):
     interval: tuple[float, float]
 
 
-def adjust_level(level: float, count: int) -> float:
-    """Return the level at which `count` intervals hold together, whatever their correlation.
-
-    This is Šidák's correction, which is valid for two-sided intervals of jointly normal estimates.
-    """
-    return float(level ** (1 / max(count, 1)))
-
-
-def compute_estimate(score: Score, level: float) -> Estimate:
-    """Return the score's value, with its interval at the confidence level `level`."""
+def compute_estimate(score: Score, confidence: Confidence) -> Estimate:
+    """Return the score's value, with its interval."""
     data, sums, value = score.data, score.sums.total, score.value
     if not score.has_interval:
         return Estimate(value, (np.nan, np.nan), np.nan)
-    _, degrees_of_freedom, squared_weight_sums = sums.influence.estimate_variance()
+    _, degrees_of_freedom, squared_weight_sums, unit_count = sums.influence.estimate_variance()
     is_clustered = sums.influence.cluster_ids is not None
     if not is_clustered and not any(each.uses_student_quantile for each in score.parts):
         degrees_of_freedom = np.inf
@@ -49,7 +42,7 @@ def compute_estimate(score: Score, level: float) -> Estimate:
     low, high = compute_interval(
         sums.debiased_value + score.offset,
         variance * (1 + relative_variance) + missing_deviation**2,
-        level,
+        confidence.compute_critical_value(unit_count),
         degrees_of_freedom,
         _compute_variance_slopes(score, squared_weight_sums),
     )
@@ -95,18 +88,17 @@ def _compute_variance_slopes(score: Score, squared_weight_sums: Floats) -> tuple
 def compute_interval(
     centre: float,
     variance: float,
-    level: float,
+    z: float,
     degrees_of_freedom: float = np.inf,
     variance_slopes: tuple[float, float] = (0.0, 0.0),
 ) -> tuple[float, float]:
-    """Return the union of Student's interval and a score interval around `centre`.
+    """Return the union of Student's interval and a score interval at the normal critical value `z`.
 
     `variance_slopes` holds the increase in variance per unit of distance if the true value is
     below `centre`, and if it is above. As in Wilson's interval, this covers rare events that the
     log does not contain.
     """
-    z = float(ndtri((1 + level) / 2))
-    t = z if np.isinf(degrees_of_freedom) else float(stdtrit(degrees_of_freedom, (1 + level) / 2))
+    t = z if np.isinf(degrees_of_freedom) else -float(stdtrit(degrees_of_freedom, ndtr(-z)))
     below, above = (
         max(np.sqrt(t**2 * variance), shift + np.sqrt(shift**2 + z**2 * variance))
         for shift in (z**2 * slope / 2 for slope in variance_slopes)
@@ -114,13 +106,16 @@ def compute_interval(
     return float(centre - below), float(centre + above)
 
 
-def compute_ratio_estimate(ratio: Ratio, level: float) -> RatioEstimate | None:
+def compute_ratio_estimate(ratio: Ratio, confidence: Confidence) -> RatioEstimate | None:
     """Return None without an interval, or if the denominator is near zero or negative."""
-    numerator, denominator = compute_estimate(ratio.numerator, level), ratio.denominator
+    numerator, denominator = compute_estimate(ratio.numerator, confidence), ratio.denominator
     if denominator.value <= 0 or not all(map(math.isfinite, numerator.interval)):
         return None
     errors = math.sqrt(denominator.variance), math.sqrt((ratio.numerator + denominator).variance)
-    return compute_fieller_interval(numerator, denominator.value, *errors, level)
+    z = confidence.compute_critical_value(
+        denominator.sums.total.influence.estimate_variance().unit_count
+    )
+    return compute_fieller_interval(numerator, denominator.value, *errors, z)
 
 
 def compute_fieller_interval(
@@ -128,16 +123,16 @@ def compute_fieller_interval(
     denominator: float,
     denominator_error: float,
     sum_error: float,
-    level: float,
+    z: float,
 ) -> RatioEstimate | None:
-    """Return `numerator` over `denominator`, with Fieller's interval.
+    """Return `numerator` over `denominator`, with Fieller's interval at the critical value `z`.
 
     Each end is the root R of (d − R·b)² = a² − 2·R·r·a·m + R²·m², where a is that side's margin of
     the numerator d, m the margin of the denominator b, and r their correlation. The interval thus
     keeps the numerator's widening for bias, and excludes zero exactly when the numerator's does.
     `denominator_error` and `sum_error` are the standard errors of b and of b + d.
     """
-    margin = float(ndtri((1 + level) / 2)) * denominator_error / denominator
+    margin = z * denominator_error / denominator
     if not MIN_DENOMINATOR_MARGINS * margin < 1:
         return None
     covariance = (sum_error**2 - denominator_error**2 - numerator.standard_error**2) / 2

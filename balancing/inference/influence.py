@@ -46,6 +46,7 @@ class VarianceEstimate(NamedTuple):
     variance: float
     degrees_of_freedom: float
     squared_weight_sums: Floats  # Σw² over the independent units of positive and of negative weight
+    unit_count: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,7 +118,7 @@ class InfluenceMoments:
             second, fourth = squares.sum(), squares @ squares
             squared_weight_sums = np.array(_sum_by_sign(weights, weights**2))
         if unit_count < 2:
-            return VarianceEstimate(np.inf, 1.0, squared_weight_sums)
+            return VarianceEstimate(np.inf, 1.0, squared_weight_sums, 1.0)
         variance_of_squares, degrees_of_freedom = (
             fourth - second**2 / unit_count,
             effective_count - 1,
@@ -125,7 +126,9 @@ class InfluenceMoments:
         if variance_of_squares > 0 and second > 0:
             degrees_of_freedom = min(degrees_of_freedom, 2 * second**2 / variance_of_squares)
         variance = second * unit_count / (unit_count - 1) / total_weight**2
-        return VarianceEstimate(variance, max(degrees_of_freedom, 1.0), squared_weight_sums)
+        return VarianceEstimate(
+            variance, max(degrees_of_freedom, 1.0), squared_weight_sums, unit_count
+        )
 
 
 def _sum_by_sign(weights: Floats, squares: Floats) -> list[float]:

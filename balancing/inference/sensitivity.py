@@ -17,6 +17,7 @@ from balancing._formulas import add_ridge
 from balancing._validation import validate_number
 from balancing.data.encoded_block import EncodedBlock
 from balancing.data.evaluation import EvaluationData
+from balancing.inference.confidence import Confidence
 from balancing.inference.estimate import compute_estimate
 from balancing.inference.influence import InfluenceTerms
 from balancing.inference.score import Score
@@ -60,9 +61,9 @@ class _Sums(NamedTuple):
 
 
 def compute_sensitivity(
-    score: Score, level: float, strengths: tuple[float, float, float] = (0.0, 0.0, 1.0)
+    score: Score, confidence: Confidence, strengths: tuple[float, float, float] = (0.0, 0.0, 1.0)
 ) -> Sensitivity:
-    """Bound `score`, and its interval at the confidence level `level`, at (cf_y, cf_d, rho)."""
+    """Bound `score`, and its interval at `confidence`, at (cf_y, cf_d, rho)."""
     data, predictions = score.data, next(iter(score.parts)).predictions
     cf_y, cf_d, rho = strengths
     validate_number("cf_y", cf_y, minimum=0, maximum=1)
@@ -98,7 +99,7 @@ def compute_sensitivity(
     shares = explained / np.maximum(explained * [1, 0] + [residual_variance, mean_square], 1e-12)
     table = shares.clip(0, 0.999).rename_axis("context")
     table["strength"] = _solve_strength(table["cf_y"] * table["cf_d"] / (1 - table["cf_d"]))
-    value, (low, high), _ = compute_estimate(score, level)
+    value, (low, high), _ = compute_estimate(score, confidence)
     distances = np.array([abs(value), max(low, -high, 0.0)])
     robustness_values = _solve_strength(np.minimum(distances / max(scale, 1e-150), 1e6) ** 2)
     return Sensitivity(

@@ -94,7 +94,8 @@ def _format_settings(result: Result) -> dict[str, str]:
         "Fitted values": ", ".join(
             f"{name} = {value:.4g}" for name, value in result.settings.items()
         ),
-        "Confidence level": f"{100 * result.level:g}%",
+        "Confidence level": f"{100 * result.level:g}%"
+        + ", at every look" * result.confidence.is_sequential,
         "Versions": ", ".join(f"{name} {number}" for name, number in versions.items()),
     }
     return {heading: value for heading, value in settings.items() if value}

@@ -20,6 +20,7 @@ def build_record(result: Result) -> dict[str, Any]:
         "interval": result.interval,
         "standard_error": result.standard_error,
         "level": result.level,
+        "sequential": result.confidence.is_sequential,
         "estimator": result.estimator.name,
         "rows": result.row_count,
         "effective_size": result.effective_size,

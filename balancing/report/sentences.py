@@ -109,10 +109,11 @@ def describe_guardrail(contrast: Contrast, includes_lift: bool = True) -> str:
 def describe_level(decision: Decision) -> str:
     """State the confidence level, and the number of comparisons that it covers."""
     level, count = f"{100 * decision.result.level:g}%", decision.comparison_count
+    scope = " at every look" * decision.result.confidence.is_sequential
     if count == 1:
-        return f"Ranges are {level} confidence intervals."
+        return f"Ranges are {level} confidence intervals{scope and ' that hold'}{scope}."
     differences = "both differences" if count == 2 else f"all {count} differences"
-    return f"The intervals of {differences} hold together with {level} confidence."
+    return f"The intervals of {differences} hold together with {level} confidence{scope}."
 
 
 def collect_notes(decision: Decision) -> list[str]:
@@ -157,15 +158,16 @@ def describe_robustness(contrast: Contrast, sensitivity: Sensitivity) -> str:
 
 def format_estimate(result: Result) -> str:
     """State the value and the gain, with their intervals."""
+    name = f"{100 * result.level:g}% {'sequential ' * result.confidence.is_sequential}interval"
     if (effect := result.effect) is not None:
         value = format_with_interval(result.value, result.interval, "+")
-        value = value.replace(" (", f" ({100 * result.level:g}% interval ")
+        value = value.replace(" (", f" ({name} ")
         return (
             f"The average effect of {effect.treatment!r} against {effect.control!r} on "
             f"{effect.target} rows is {value}."
         )
     value = format_with_interval(result.value, result.interval).replace(
-        " (", f" per decision ({100 * result.level:g}% interval "
+        " (", f" per decision ({name} "
     )
     gain = format_with_interval(result.gain.value, result.gain.interval, "+")
     logged_value = format_at_result_precision(result.logged_value, result)

@@ -50,6 +50,7 @@ VALUES = {
     "--control": "a",
     "--target": "treated",
     "--by": "group",
+    "--sequential": "",
     "--seed": "1",
     "--solver": "newton | --json",
     "--lam": "100",

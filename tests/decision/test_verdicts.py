@@ -4,7 +4,7 @@ import pytest
 
 import balancing as bl
 from balancing.decision.ranking import decide_policies, decide_results
-from balancing.inference.estimate import Estimate, adjust_level, compute_fieller_interval
+from balancing.inference.estimate import Estimate, compute_fieller_interval
 from balancing.report.sentences import format_headline
 
 ESTIMATOR = bl.SNIPS()
@@ -54,7 +54,7 @@ def test_differences_are_simultaneous_and_values_are_marginal():
     log = make_log([1, 2, 3], churn=[0, 0, 0])
     row = bl.compare(log, CONSTANT_POLICIES, ESTIMATOR).iloc[0]
     first, baseline = (bl.evaluate(log, f"always:{name}", ESTIMATOR) for name in "ac")
-    level = adjust_level(0.95, 2 * 2)
+    level = 0.95 ** (1 / 4)
     assert (row.low, row.high) == first.interval
     assert (row.difference_low, row.difference_high) == first.minus(baseline, level).interval
     assert (row.gain_low, row.gain_high) == first.with_level(level).gain.interval
@@ -102,7 +102,9 @@ def test_lift_interval_covers_the_true_ratio(correlation):
     for value, baseline in np.random.default_rng(0).multivariate_normal([2, 1], covariance, 2000):
         centre = value - baseline
         difference = Estimate(centre, (centre - 1.96 * error, centre + 1.96 * error), error)
-        low, high = compute_fieller_interval(difference, baseline, 0.1, 0.1, 0.95).interval
+        low, high = compute_fieller_interval(
+            difference, baseline, 0.1, 0.1, 1.959963984540054
+        ).interval
         covered_count += low <= 1 <= high
     assert covered_count / 2000 == pytest.approx(0.95, abs=0.015)
 
@@ -111,7 +113,9 @@ def test_logging_policy_has_the_standard_error_of_its_mean():
     log = make_log([3, 1, 1])
     result = bl.evaluate(log, "always:a", ESTIMATOR)
     errors = log.rewards.std(ddof=1) / 30, result.standard_error
-    expected = compute_fieller_interval(result.gain, result.logged_value, *errors, 0.95)
+    expected = compute_fieller_interval(
+        result.gain, result.logged_value, *errors, 1.959963984540054
+    )
     assert decide_results([result]).top_candidate.primary.lift.interval == pytest.approx(
         expected.interval
     )

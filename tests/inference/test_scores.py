@@ -9,7 +9,9 @@ def test_score_arithmetic_matches_evaluating_the_mixed_policy(case):
     log, uniform = case.to_log(propensities=case.propensities), np.full((600, 3), 1 / 3)
     policies = case.policy, uniform, 0.25 * case.policy + 0.75 * uniform
     first, second, mixed = (bl.evaluate(log, each, bl.IPS(), costs={1: 0.4}) for each in policies)
-    value, interval, standard_error = compute_estimate((first.score + 3 * second.score) / 4, 0.95)
+    value, interval, standard_error = compute_estimate(
+        (first.score + 3 * second.score) / 4, first.confidence
+    )
     assert [value, *interval, standard_error] == pytest.approx(
         [mixed.value, *mixed.interval, mixed.standard_error]
     )
