@@ -1,4 +1,4 @@
-"""False verdicts in A/A tests that are read after each of 14 days, with and without `sequential`."""
+"""False verdicts in A/A tests that are read on each of 14 days, with and without `sequential`."""
 
 from dataclasses import replace
 from functools import partial

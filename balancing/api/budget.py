@@ -25,6 +25,7 @@ from balancing.learning.allocation import build_allocation_path
 from balancing.nuisance.fitting import fit_nuisance_models
 
 BUDGET_COUNT = 21
+COLUMNS = ["budget", "cost", "treated_share", "gain", "low", "high", "standard_error", "supported"]
 
 
 def compute_budget_curve(
@@ -67,7 +68,7 @@ def compute_budget_curve(
     DataFrame
         By budget: `budget`, the mean `cost` that is spent, `treated_share`, `gain` before costs
         with its pointwise interval `low` to `high`, `standard_error` and `supported`.
-        `attrs["control"]` is the control's label.
+        A gain that is not identified is NaN. `attrs["control"]` is the control's label.
     """
     estimator = SNDR() if estimator is None else estimator
     validate_arguments(log, estimator)
@@ -96,18 +97,21 @@ def compute_budget_curve(
     records, validity = [], reference.assessment.validity
     for budget in budgets.tolist():
         policy, result = path.compute_policy(budget), reference
-        if treated_share := float(shares @ (1 - policy[:, base])):
-            view = Target(partial(_take_block_rows, policy)).bind(data, predictions)
+        treated_share = float(shares @ (1 - policy[:, base]))
+        cost = float(shares @ np.vecdot(policy, cost_matrix))
+        records.append({"budget": budget, "cost": cost, "treated_share": treated_share})
+        if treated_share:
+            try:
+                view = Target(partial(_take_block_rows, policy)).bind(data, predictions)
+            except InputError:  # no row that this budget treats was treated in the log
+                records[-1]["supported"] = False
+                continue
             result = analyse_view(estimator, confidence, *view, validity=validity)
         contrast = Contrast(result, reference, confidence)
         gain, (low, high), standard_error = contrast.difference
-        cost = float(shares @ np.vecdot(policy, cost_matrix))
-        records.append(
-            {"budget": budget, "cost": cost, "treated_share": treated_share, "gain": gain}
-            | {"low": low, "high": high, "standard_error": standard_error}
-            | {"supported": contrast.supported}
-        )
-    table = pd.DataFrame(records)
+        records[-1] |= {"gain": gain, "low": low, "high": high, "standard_error": standard_error}
+        records[-1]["supported"] = contrast.supported
+    table = pd.DataFrame(records, columns=COLUMNS)
     table.attrs["control"] = log.labels[base]
     return table
 

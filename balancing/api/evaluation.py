@@ -165,7 +165,7 @@ def estimate_effect(
     log = attach_segments(select_metric(log, metric, costs, minimize), by)
     if target not in TARGETS:
         raise InputError(f"target is {target!r}. Use {format_names(TARGETS)}.")
-    first, second, _ = Effect(treatment, control, target).find_actions(log)
+    first, second, group = Effect(treatment, control, target).find_actions(log)
     for argument, label, index in (("treatment", treatment, first), ("control", control, second)):
         if index < 0:
             raise InputError(f"{argument} is {label!r}. Name one of {format_names(log.labels)}.")
@@ -174,5 +174,5 @@ def estimate_effect(
     effect = Effect(log.labels[first], log.labels[second], target)
     # This policy tells the models which actions matter. Each side then binds its own target.
     policy = ContextFreePolicy(effect[:2], follows_availability=True)
-    data = prepare_evaluation_data(log, policy, estimator.encoding_options)
+    data = prepare_evaluation_data(log, policy, estimator.encoding_options, group)
     return run_stages(data, estimator, confidence, effect)

@@ -42,7 +42,10 @@ def bound_shortfall(sample: EncodedBlock, densities: Floats, propensities: Float
         squares = np.einsum("i,ik,ik->k", factors, densities, densities)
         squares += sample.sum_by_action(factors * ratios * (ratios - 2 * logged))
         bounds.append((sums - SHORTFALL_Z * np.sqrt(squares.clip(0) + 1)) / weights.sum())
-    return np.min(bounds, axis=0).clip(0)
+    # A propensity of 1 excludes every other action on its row, without sampling error.
+    is_certain = propensities >= 1
+    excluded = is_certain @ densities - sample.sum_by_action(is_certain * logged)
+    return np.maximum(np.min(bounds, axis=0), excluded / len(sample)).clip(0)
 
 
 def sum_inverse_propensities(block: EncodedBlock) -> Floats | None:
@@ -58,11 +61,16 @@ def sum_inverse_propensities(block: EncodedBlock) -> Floats | None:
     )
 
 
-def has_deficient_loggers(sample: EncodedBlock) -> bool:
-    """Return whether some logger of a pooled log never takes some available actions."""
+def has_deficient_loggers(sample: EncodedBlock, group: int | None) -> bool:
+    """Return whether some logger never takes an action that the target needs on its rows.
+
+    If the target's rows are those of the action `group`, only loggers that take it have any.
+    """
     if sample.loggers is None or sample.propensities is None or len(pd.unique(sample.loggers)) < 2:
         return False
-    densities = np.broadcast_to(1.0, sample.policy.shape)
-    if sample.available is not None:
-        densities = sample.available.astype(float)
-    return bool(bound_shortfall(sample, densities, sample.propensities).max() > MIN_SHORTFALL)
+    densities = sample.policy
+    if group is not None:
+        is_needed = np.isin(sample.loggers, sample.loggers[sample.actions == group])
+        densities = densities * is_needed[:, None]
+    shortfalls = bound_shortfall(sample, densities, sample.propensities)
+    return bool(shortfalls.sum() > MIN_SHORTFALL * densities.sum() / len(sample))

@@ -12,7 +12,6 @@ from scipy import sparse
 
 from balancing._arrays import Floats, Integers, Matrix, stack_columns, to_dense
 from balancing.data.contexts import validate_level_count
-from balancing.data.coverage import has_deficient_loggers
 from balancing.data.encoded_block import EncodedBlock
 from balancing.data.encoding import MAX_DENSE_COLUMNS
 from balancing.data.log import Log
@@ -89,7 +88,7 @@ def fit_derived_features(log: Log, sample: EncodedBlock, uses_rewards: bool) -> 
         actions = np.flatnonzero(sample.available.std(axis=0)).tolist()
         names += [f"available={log.labels[k]}" for k in actions]
         means += sample.available[:, actions].mean(axis=0).tolist()
-    if sample.loggers is not None and not has_deficient_loggers(sample):
+    if sample.loggers is not None:
         groups["loggers"] = np.unique(sample.loggers)
         validate_level_count("loggers", len(groups["loggers"]))
     if (labels := log.segment_labels) is not None and not log.has_context_segments:

@@ -12,7 +12,7 @@ from balancing._arrays import Floats, Integers
 from balancing.data.actions import ActionSpace
 from balancing.data.availability import align_mask, restrict_policy
 from balancing.data.blocks import BlockCollection
-from balancing.data.coverage import has_deficient_loggers, sum_inverse_propensities
+from balancing.data.coverage import MIN_SHORTFALL, has_deficient_loggers, sum_inverse_propensities
 from balancing.data.derived import NO_DERIVED_FEATURES, DerivedFeatures, fit_derived_features
 from balancing.data.encoded_block import EncodedBlock
 from balancing.data.encoding import ContextEncoding
@@ -88,6 +88,11 @@ class EvaluationData:
         )
 
     @property
+    def has_complete_sample(self) -> bool:
+        """Whether `sample` has every row of the log."""
+        return len(self.sample) >= self.row_count and not self.log.has_column("sample_weight")
+
+    @property
     def row_count(self) -> int:
         return self.log.row_count
 
@@ -150,9 +155,12 @@ class _PolicySums(NamedTuple):
 
 @report_stage("encoding the log")
 def prepare_evaluation_data(
-    log: Log, policy: Any, options: EncodingOptions = DEFAULT_OPTIONS
+    log: Log, policy: Any, options: EncodingOptions = DEFAULT_OPTIONS, group: int | None = None
 ) -> EvaluationData:
-    """Resolve `policy`, encode the rows and draw the model sample, in one pass over `log`."""
+    """Resolve `policy`, encode the rows and draw the model sample, in one pass over `log`.
+
+    `group` is the action whose rows are the population, if it is not the whole log.
+    """
     log = assign_units(log)
     log.blocks.report_progress()
     probabilities, standardised = resolve_policy(log, policy), options.standardised
@@ -187,12 +195,13 @@ def prepare_evaluation_data(
         factors = is_evaluable / (1 - unlogged_probability)
         transforms.append(partial(rescale_policy, factors))
         target_shares = target_shares * factors
-    derived = NO_DERIVED_FEATURES
+    derived, pools_loggers = NO_DERIVED_FEATURES, has_deficient_loggers(sample, group)
     if standardised:
-        derived = fit_derived_features(log, sample, options.uses_rewards)
+        known = replace(sample, propensities=None, loggers=None) if pools_loggers else sample
+        derived = fit_derived_features(log, known, options.uses_rewards)
     if derived.names:
         transforms.append(derived.append_to)
-    if pools_loggers := has_deficient_loggers(sample):
+    if pools_loggers:
         transforms.append(partial(replace, propensities=None))
     for transform in transforms:
         blocks, sample = blocks.map(transform), transform(sample)
@@ -308,7 +317,9 @@ def _validate_unlogged_probability(log: Log, sums: _PolicySums, is_evaluable: np
         for k in np.flatnonzero(~is_evaluable)
     ]
     probability = sum(total for total, _, _ in entries) / log.total_weight
-    if probability > MAX_UNLOGGED_PROBABILITY:
+    # A logged action can miss a few rows by chance. The overlap check then judges each estimand.
+    unlogged_probability = sum(sums.unlogged.values()) / log.total_weight
+    if unlogged_probability > MAX_UNLOGGED_PROBABILITY or probability > MIN_SHORTFALL:
         total, label, reason = max(entries, key=lambda entry: entry[0])
         mass = total / log.total_weight
         others = f" ({probability:.1%} on all such actions)" if probability > 1.01 * mass else ""

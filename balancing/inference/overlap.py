@@ -17,6 +17,7 @@ from balancing.data.coverage import MIN_SHORTFALL, SHORTFALL_Z, bound_shortfall
 from balancing.data.encoded_block import EncodedBlock
 from balancing.inference import findings
 from balancing.inference.findings import THRESHOLDS, Finding
+from balancing.inference.target import MAX_UNEVALUABLE_PROBABILITY
 from balancing.inference.weighting import Weighting
 from balancing.nuisance.base import PropensitySample
 
@@ -45,6 +46,8 @@ def assess_overlap(parts: Mapping[Weighting, float]) -> Overlap:
     if others or estimated[first] != 1:  # otherwise a copy would double the memory
         policy = sum_trees(c * each.data.sample.policy for each, c in estimated.items())
     results: list[Finding] = []
+    # Each target has moved its mass on actions without an eligible row to its other actions.
+    moved = abs(sum(c * each.data.unlogged_probability for each, c in estimated.items()))
     for sign in sorted({np.sign(c) for c in estimated.values()}, reverse=True):
         side = policy if policy is first.data.sample.policy else np.maximum(sign * policy, 0)
         # The logging policy's mass is observed, and cancels that of a target which agrees with it.
@@ -52,6 +55,10 @@ def assess_overlap(parts: Mapping[Weighting, float]) -> Overlap:
         cancelled = np.minimum(sample.select_logged(side), max(-sign * logged_coefficient, 0.0))
         total = sample.population_weights @ (side.sum(axis=1) - cancelled) / len(sample)
         masses = _measure_non_overlap(sample, estimated)
+        if first.data.has_complete_sample and not sample.select_logged(side).any():
+            masses = sample.population_weights @ side / len(sample)  # no row took these actions
+        if moved > MAX_UNEVALUABLE_PROBABILITY * (total + moved) and not results:
+            results += findings.describe_non_overlap({None: moved / (total + moved)}, True)
         if masses.sum() > MIN_SHORTFALL * total > 0:
             mass += float(masses.sum())
             labels = [None] if len(masses) < sample.action_count else first.data.log.labels

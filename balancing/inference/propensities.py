@@ -1,6 +1,7 @@
 """Tests of known propensities against the logged actions, such as for a sample-ratio mismatch."""
 
 import numpy as np
+import pandas as pd
 from scipy.special import ndtri
 
 from balancing._arrays import Floats, to_dense
@@ -23,6 +24,10 @@ def find_invalid_propensities(data: EvaluationData, propensities: Floats) -> Fin
     test_count = (2 * features.shape[1] + 1) * len(actions) + 2 * len(labels) + 1
     critical_value = -ndtri(THRESHOLDS.false_alarm_rate / test_count)
     weightings = list(iterate_unit_weights(sample))
+    if sample.clusters is not None and data.has_complete_sample:
+        assignments = pd.DataFrame({"cluster": sample.clusters, "action": sample.actions})
+        if assignments.drop_duplicates()["cluster"].is_unique:  # the clusters were randomised
+            weightings = weightings[1:]
     if min(_test_majority_rows(propensities, *each) for each in weightings) > critical_value:
         return findings.MISSING_MINORITY_ROWS
     sums = data.inverse_propensity_sums if propensities is sample.propensities else None

@@ -112,26 +112,35 @@ def find_drift(sample: EncodedBlock, predictions: Floats | None) -> Finding | No
     # The order says nothing new as far as the log's own columns explain it.
     features = to_dense(sample.features[:, :MAX_TESTED_FEATURES])
     metrics = sample.rewards if sample.metrics is None else sample.metrics
-    runs = _find_sorted_runs(np.column_stack([sample.actions, metrics, features]).T)
-    trends, design = _centre_by_group(runs, trends), _centre_by_group(runs, features.T).T
+    runs, batches = _find_sorted_runs(np.column_stack([sample.actions, metrics, features]).T)
+    # What remains is the order within a run of ties, and the order of the batches.
+    trends, design = (
+        _centre_by_group(runs, rows)
+        - _centre_by_group(batches, rows)
+        + rows
+        - rows.mean(1)[:, None]
+        for rows in (trends, features.T)
+    )
+    design = design.T
     trends -= (design @ np.linalg.lstsq(design, trends.T)[0]).T
     is_drift = predicts_actions(trends) and _predicts_residuals(sample, predictions, trends)
     return findings.DRIFT if is_drift else None
 
 
-def _find_sorted_runs(columns: Floats) -> Integers:
-    """Number the runs of rows that tie on every column by which the log is sorted, in turn."""
+def _find_sorted_runs(columns: Floats) -> tuple[Integers, Integers]:
+    """Number the runs of rows that tie on every sort key, and the separately sorted batches."""
     steps, is_tied = np.sign(np.diff(columns)).astype(np.int8), np.ones(columns.shape[1] - 1, bool)
-    for _ in columns:
-        totals, counts = (
-            np.abs(steps[:, is_tied].sum(axis=1)),
-            np.count_nonzero(steps[:, is_tied], axis=1),
-        )
-        is_key = (counts > 0) & (totals >= (1 - 2 * MAX_UNSORTED_FRACTION) * counts)
+    is_restart = ~is_tied
+    for depth in range(len(columns)):
+        totals, counts = steps[:, is_tied].sum(axis=1), np.count_nonzero(steps[:, is_tied], axis=1)
+        is_key = (counts > 0) & (np.abs(totals) >= (1 - 2 * MAX_UNSORTED_FRACTION) * counts)
+        if depth == 0:  # some leading key steps backwards, and none forwards
+            directed = steps[is_key] * np.sign(totals[is_key, None]).astype(np.int8)
+            is_restart = (directed < 0).any(axis=0) & (directed <= 0).all(axis=0)
         if not is_key.any():
             break
         is_tied &= ~steps[is_key].any(axis=0)
-    return np.append(0, np.cumsum(~is_tied))
+    return np.append(0, np.cumsum(~is_tied)), np.append(0, np.cumsum(is_restart))
 
 
 def assess_pooled_loggers(sample: EncodedBlock, predictions: Floats | None) -> Finding:

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_numeric_dtype
 from sklearn.base import BaseEstimator
 from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import check_is_fitted
@@ -27,6 +28,7 @@ from balancing.data.prediction_trace import (
 from balancing.data.row_sketch import RowSketch, sketch_contexts, sketch_rows
 from balancing.data.validators import validate_contexts
 from balancing.errors import InputError, format_names
+from balancing.io.numbers import BOOLEAN_VALUES
 from balancing.learning.inputs import OUTCOME_ARGUMENTS, collect_log_arguments
 from balancing.learning.scoring import estimate_value
 
@@ -208,6 +210,11 @@ class PolicyLearner(BaseEstimator, ABC):
             )
         contexts = self._select_columns(validate_contexts(contexts, RowLocator()))
         known = self.get_context_levels()
+        if isinstance(contexts, pd.DataFrame):
+            contexts = contexts.copy(deep=False)
+            for j, name in enumerate(self.context_names_):
+                if known.get(name, []) is None and not is_numeric_dtype(contexts.dtypes.iloc[j]):
+                    contexts.isetitem(j, contexts.iloc[:, j].astype(object).map(_parse_boolean))
         levels = {
             j: each for j, name in enumerate(self.context_names_) if (each := known.get(name))
         }
@@ -227,3 +234,9 @@ class PolicyLearner(BaseEstimator, ABC):
                 f"contexts has {len(names)} columns. Pass the {len(expected)} used in fit."
             )
         return contexts
+
+
+def _parse_boolean(value: Any) -> Any:
+    """A numeric context may have been read from a file that spells it as yes and no."""
+    digit = BOOLEAN_VALUES.get(value.strip().lower()) if isinstance(value, str) else None
+    return value if digit is None else float(digit)

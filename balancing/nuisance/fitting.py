@@ -183,7 +183,8 @@ def _fit_propensity_model(data: EvaluationData, spec: NuisanceSpec) -> Propensit
 
 def reuse_context_models(source: EvaluationData, data: EvaluationData) -> None:
     """Let `data` reuse the models of `source`, the same log and options with another policy."""
-    data.model_cache[CONTEXT_MODELS] = source.model_cache.setdefault(CONTEXT_MODELS, {})
+    if data.pools_loggers == source.pools_loggers:  # otherwise their propensities differ
+        data.model_cache[CONTEXT_MODELS] = source.model_cache.setdefault(CONTEXT_MODELS, {})
 
 
 def _get_default_models(data: EvaluationData, spec: NuisanceSpec) -> DefaultModels | PooledModels:

@@ -114,3 +114,13 @@ def test_malformed_policy_file_gives_no_traceback(name, command, tmp_path):
             2,
         )
     assert refused_count > MUTATION_COUNT / 2
+
+
+@pytest.mark.parametrize("learner", [bl.PolicyTree(1), bl.NormPOEM()], ids=["tree", "poem"])
+def test_numeric_context_accepts_yes_and_no(learner):
+    members, actions = np.random.default_rng(0).integers(2, size=(2, 400))
+    numbers = pd.DataFrame({"member": members})
+    learner.fit(numbers, actions, 1.0 * (members == actions), np.full(400, 0.5))
+    words = pd.DataFrame({"member": np.where(members, "Yes", "no")})
+    assert learner.predict(words).tolist() == members.tolist()
+    assert words["member"].isin(["Yes", "no"]).all()

@@ -93,3 +93,59 @@ def test_empty_context_is_named(rng, has_propensities):
     result = bl.evaluate(bl.Log(contexts, *columns), "uniform", ESTIMATOR)
     assert result.supported == has_propensities
     assert "'score' are missing on every row" in result.notes[0]
+
+
+def test_sample_ratio_mismatch_of_randomised_clusters(rng):
+    actions = np.repeat([0, 1], [1400, 1100])
+    users = rng.permutation(
+        np.repeat(np.arange(2500), np.ceil(rng.lognormal(0, 1.2, 2500)).astype(int))
+    )
+    contexts, rewards = rng.normal(size=(2, len(users)))
+    log = bl.Log(contexts, actions[users], rewards, np.full(len(users), 0.5), users)
+    assert list_failed_checks(log) == {"propensities"}
+
+
+@pytest.mark.parametrize(("late_share", "expected"), [(0.5, {"drift"}), (0.1, set())])
+def test_drift_between_sorted_batches(rng, late_share, expected):
+    days, contexts = np.repeat(np.arange(14), 300), np.sort(rng.normal(size=(14, 300))).ravel()
+    actions = 1 * (rng.random(4200) < np.where(days < 7, 0.1, late_share))
+    assert list_failed_checks(bl.Log(contexts, actions, rng.normal(days / 7))) == expected
+
+
+@pytest.mark.parametrize("is_logged", [False, True])
+def test_difference_on_a_few_untreated_rows_is_unsupported(rng, is_logged):
+    contexts, is_excluded = rng.normal(size=2000), np.arange(2000) % 200 == 1
+    actions = (rng.random(2000) < 0.5) & ~is_excluded
+    propensities = np.where(is_excluded, 1, 0.5) if is_logged else None
+    log = bl.Log(np.c_[contexts, is_excluded], 1 * actions, rng.normal(actions, 0.3), propensities)
+    row = bl.compare(log, {"new": "always:1", "old": 1 - is_excluded}, [ESTIMATOR]).iloc[0]
+    assert row["verdict"] == "unsupported"
+    assert row["difference_low"] < 0
+
+
+def test_candidate_without_rows_of_its_action_leaves_the_other_verdicts(rng):
+    actions, old = rng.integers(3, size=3000), np.zeros(3000, int)
+    log = bl.Log(rng.normal(size=3000), actions, rng.normal(actions), np.full(3000, 1 / 3))
+    new = np.where((np.arange(3000) < 15) & (actions != 2), 2, old)
+    table = bl.compare(log, {"new": new, "other": "always:1", "old": old}, [ESTIMATOR])
+    assert table["verdict"].tolist() == ["unsupported", "better", "baseline"]
+
+
+def test_budget_on_untreated_rows_is_unsupported(rng):
+    scores = rng.uniform(size=2000)
+    actions = (rng.random(2000) < 0.5) & (scores < 0.9)
+    log = bl.Log(scores, 1 * actions, rng.normal(actions), np.where(scores < 0.9, 0.5, 1))
+    table = bl.compute_budget_curve(log, scores, control=0, budgets=[0, 0.02, 0.07, 0.5])
+    assert table["supported"].tolist() == [True, False, False, False]
+    assert table["gain"].isna().tolist() == [False, False, True, False]
+
+
+def test_logger_before_launch_matters_only_to_targets_that_treat_its_rows(rng):
+    contexts, weeks = rng.normal(size=3000), rng.integers(3, size=3000)
+    actions = (rng.random(3000) < 0.5) & (weeks > 0)
+    rewards, propensities = rng.normal(contexts + weeks + actions), np.where(weeks, 0.5, 1)
+    log = bl.Log(contexts, 1 * actions, rewards, propensities, loggers=weeks)
+    for result in (bl.estimate_effect(log, 1, 0, "treated"), bl.evaluate(log, "always:0")):
+        assert result.supported
+        assert result.value == pytest.approx(1, abs=0.12)
+    assert not bl.evaluate(log, "always:1").supported
