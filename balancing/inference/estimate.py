@@ -39,18 +39,18 @@ def compute_estimate(score: Score, confidence: Confidence) -> Estimate:
     if not is_clustered and not any(each.uses_student_quantile for each in score.parts):
         degrees_of_freedom = np.inf
     variance, (shift, relative_variance, missing_deviation) = score.variance, score.bias_bound
-    low, high = compute_interval(
-        sums.debiased_value + score.offset,
+    below, above = _compute_margins(
         variance * (1 + relative_variance) + missing_deviation**2,
         confidence.compute_critical_value(unit_count),
         degrees_of_freedom,
-        _compute_variance_slopes(score, squared_weight_sums),
+        *_compute_variance_slopes(score, squared_weight_sums),
     )
+    centre = sums.debiased_value + score.offset
     # Where the value is not identified, the reward can be anywhere in its range.
     minimum, maximum = _compute_reward_range(data.reward_statistics)
     margin = score.overlap.unidentified_mass * (maximum - minimum)
-    low = min(low + min(shift, 0.0), value) - margin
-    high = max(high + max(shift, 0.0), value) + margin
+    low = min(centre - below + min(shift, 0.0), value) - margin
+    high = max(centre + above + max(shift, 0.0), value) + margin
     if sums.boundary_reward_count == data.total_weight and [*score.parts.values()] == [1.0]:
         low = max(low, min(minimum + score.offset, value))  # a mean of binary rewards
         high = min(high, max(maximum + score.offset, value))
@@ -65,45 +65,44 @@ def _compute_reward_range(rewards: ColumnStatistics) -> tuple[float, float]:
     return (0.0, 1.0) if low in (0, 1) else (low - abs(low), low + abs(low))
 
 
-def _compute_variance_slopes(score: Score, squared_weight_sums: Floats) -> tuple[float, float]:
-    """Differentiate the Bernoulli variance, if most rewards are at an end of their range.
+def _compute_variance_slopes(score: Score, squared_weight_sums: Floats) -> tuple[float, Floats]:
+    """Differentiate the quasi-binomial variance, if most rewards are at an end of their range.
 
-    An event that the log lacks would raise the estimate on a row of positive weight, and lower it
-    on a row of negative weight. `squared_weight_sums` has Σw² for each sign.
+    Return its derivative in the true value, and that of each sign of the weights, for which
+    `squared_weight_sums` has Σw². One side's variance rises as the other's falls.
     """
-    data, sums = score.data, score.sums.total
+    data, sums, rewards = score.data, score.sums.total, score.data.reward_statistics
     if 2 * sums.boundary_reward_count <= data.total_weight:
-        return 0.0, 0.0
+        return 0.0, np.zeros(2)
     # Where negatives were downsampled, a missing positive would have a small weight.
     factor = compute_unit_weight(data.log, True) / compute_unit_weight(data.log, False)
-    minimum, maximum = _compute_reward_range(data.reward_statistics)
+    minimum, maximum = _compute_reward_range(rewards)
     totals = sums.signed_sums[:, 0].clip(1e-300)
-    unit_weights = factor * squared_weight_sums / totals
-    if not data.reward_statistics.varies and minimum < data.reward_mean < maximum:
-        return (float(unit_weights.max()) * (maximum - minimum) / 2,) * 2
-    slopes = unit_weights * [1, -1] * (minimum + maximum - 2 * sums.signed_sums[:, 1] / totals)
-    return -float(slopes.min(initial=0)), float(slopes.max(initial=0))
+    unit_weights, means = factor * squared_weight_sums / totals, sums.signed_sums[:, 1] / totals
+    bernoulli_variance = (data.reward_mean - minimum) * (maximum - data.reward_mean)
+    if not rewards.varies and bernoulli_variance > 0:
+        return 0.0, unit_weights.max() * (maximum - minimum) / 2 * np.array([1, -1])
+    dispersion = rewards.standard_deviation**2 / bernoulli_variance if rewards.varies else 1.0
+    slopes = min(dispersion, 1.0) * unit_weights * [1, -1] * (minimum + maximum - 2 * means)
+    variances = squared_weight_sums * ((means - minimum) * (maximum - means)).clip(0)
+    return float(variances @ slopes / max(variances.sum(), 1e-300)), slopes
 
 
-def compute_interval(
-    centre: float,
-    variance: float,
-    z: float,
-    degrees_of_freedom: float = np.inf,
-    variance_slopes: tuple[float, float] = (0.0, 0.0),
-) -> tuple[float, float]:
-    """Return the union of Student's interval and a score interval at the normal critical value `z`.
+def _compute_margins(
+    variance: float, z: float, degrees_of_freedom: float, slope: float, side_slopes: Floats
+) -> Floats:
+    """Return the margins below and above the centre, at the normal critical value `z`.
 
-    `variance_slopes` holds the increase in variance per unit of distance if the true value is
-    below `centre`, and if it is above. As in Wilson's interval, this covers rare events that the
-    log does not contain.
+    Each is the largest of Student's, that of a score interval like Wilson's, and the effect of the
+    z² events that either sign of the weights may lack.
     """
     t = z if np.isinf(degrees_of_freedom) else -float(stdtrit(degrees_of_freedom, ndtr(-z)))
-    below, above = (
-        max(np.sqrt(t**2 * variance), shift + np.sqrt(shift**2 + z**2 * variance))
-        for shift in (z**2 * slope / 2 for slope in variance_slopes)
+    directions = np.array([-1, 1])
+    shifts = z**2 * directions * slope / 2
+    missing = z**2 * np.outer(directions, side_slopes).max(axis=1)
+    return np.maximum(shifts + np.sqrt(shifts**2 + z**2 * variance), missing).clip(
+        t * variance**0.5
     )
-    return float(centre - below), float(centre + above)
 
 
 def compute_ratio_estimate(ratio: Ratio, confidence: Confidence) -> RatioEstimate | None:

@@ -119,10 +119,12 @@ class InfluenceMoments:
             squared_weight_sums = np.array(_sum_by_sign(weights, weights**2))
         if unit_count < 2:
             return VarianceEstimate(np.inf, 1.0, squared_weight_sums, 1.0)
-        variance_of_squares, degrees_of_freedom = (
-            fourth - second**2 / unit_count,
-            effective_count - 1,
-        )
+        # Heavy tails harm a studentised sum only through skewness, which cancels between the
+        # positive and the negative weights of a contrast.
+        positive, negative = squared_weight_sums.tolist()
+        asymmetry = (positive - negative) / max(positive + negative, 1e-300)
+        variance_of_squares = asymmetry**2 * (fourth - second**2 / unit_count)
+        degrees_of_freedom = effective_count - 1
         if variance_of_squares > 0 and second > 0:
             degrees_of_freedom = min(degrees_of_freedom, 2 * second**2 / variance_of_squares)
         variance = second * unit_count / (unit_count - 1) / total_weight**2
