@@ -1,23 +1,13 @@
 """Estimates on real data: the Open Bandit Dataset's samples, and NHEFS."""
 
 import pandas as pd
+from real_tables import NHEFS_CONTEXTS
 from scenarios import DATA_DIRECTORY
 from timing import print_header, print_row
 
 import balancing as bl
 from balancing.report.text import format_with_interval
 
-CONFOUNDERS = [
-    "sex",
-    "race",
-    "age",
-    "education",
-    "smokeintensity",
-    "smokeyrs",
-    "exercise",
-    "active",
-    "wt71",
-]
 ESTIMATORS = {"FCB()": bl.FCB(), "no reward model": bl.FCB(reward_model=None), "SNIPS": bl.SNIPS()}
 
 
@@ -53,7 +43,7 @@ def benchmark_open_bandit():
 def benchmark_nhefs():
     """Print the average treatment effect of smoking cessation on weight."""
     frame = pd.read_csv(DATA_DIRECTORY / "causal" / "nhefs_complete.csv.gz")
-    contexts = frame[CONFOUNDERS].astype(dict.fromkeys(["education", "exercise", "active"], str))
+    contexts = frame[NHEFS_CONTEXTS].astype(dict.fromkeys(["education", "exercise", "active"], str))
     log = bl.Log(contexts, frame["qsmk"], frame["wt82_71"])
     policies = {"treated": "always:1", "control": "always:0"}
     table = bl.compare(log, policies, ESTIMATORS.values()).query("policy == 'treated'")
