@@ -116,15 +116,19 @@ def open_metric_logs(options: Namespace) -> Iterator[list[Log]]:
         yield load_metric_logs(options, False if options.in_memory else None)
         return
     require_extra("dask", "dask", "distributed", feature="--scheduler")
-    from distributed import Client
-
-    with _connect_client(Client, options.scheduler):
+    with _connect_client(options.scheduler) as client, client.as_current():
         yield load_metric_logs(options, True)
 
 
-def _connect_client(client_class: Any, address: str) -> Any:
+def _connect_client(address: str) -> Any:
+    from distributed import Client
+    from distributed.comm import resolve_address
+
     try:
-        return client_class(address, timeout=CONNECT_TIMEOUT_SECONDS)
+        # On a malformed address, a client is left half-started and prints a traceback at exit.
+        resolve_address(address)
+        # A client that fails to connect would remain Dask's default, and block later computations.
+        return Client(address, timeout=CONNECT_TIMEOUT_SECONDS, set_as_default=False)
     except Exception as error:  # each transport has its own exception types
         url = address if "://" in address else f"tcp://{address}"  # Dask's default scheme
         remedy = "Start one with `dask scheduler`, or omit --scheduler to run locally."

@@ -121,7 +121,7 @@ def test_url_in_another_option_has_no_credentials(tmp_path, command, option):
 
 @pytest.mark.parametrize("address", [f"u:{SECRET}@127.0.0.1:1", f"wss://127.0.0.1:1?t={SECRET}"])
 def test_scheduler_address_has_no_credentials(tmp_path, monkeypatch, command, address):
-    def raise_timeout(address, timeout):
+    def raise_timeout(address, **options):
         raise OSError(f"Timed out trying to connect to {address}")
 
     monkeypatch.setattr("distributed.Client", raise_timeout)
