@@ -25,7 +25,7 @@ def sample_test(name, random_state):
 def measure_looks(estimator, log):
     is_significant = np.zeros(2, bool)
     for day in range(1, LOOK_COUNT + 1):
-        prefix = log.take(np.arange(day * DAILY_ROW_COUNT))
+        prefix = log.take(np.arange(len(log)) < day * DAILY_ROW_COUNT)
         fixed = bl.estimate_effect(prefix, 1, 0, estimator=estimator)
         sequential = replace(fixed, confidence=Confidence(fixed.level, is_sequential=True))
         is_significant |= [np.prod(each.interval) > 0 for each in (fixed, sequential)]
