@@ -43,6 +43,17 @@ def sample_real_outcomes(name, seed):
     return EffectTrial(contexts.iloc[rows], actions.astype(int), outcome[rows], 0.0)
 
 
+def sample_varied_outcomes(name, seed):
+    """Draw the size, the rule and an effect that varies with the score, which confounds it."""
+    rng, (contexts, outcome, scores) = np.random.default_rng(seed), score_real_table(name)
+    rows = rng.permutation(len(outcome))[: rng.choice([1000, 2000, 4000])]
+    logits = rng.choice([-1, 1]) * rng.uniform(0.8, 2) * scores[rows] + rng.uniform(-1, 1)
+    actions = rng.random(len(rows)) < 0.05 + 0.9 * expit(logits)
+    effects = 0.3 * outcome.std() * (1 + rng.uniform(-1, 1) * np.tanh(2 * scores))
+    rewards = outcome[rows] + actions * effects[rows]
+    return EffectTrial(contexts.iloc[rows], actions.astype(int), rewards, effects.mean())
+
+
 @cache
 def load_revenue(name):
     if name != "Hillstrom":
@@ -116,6 +127,7 @@ RANDOMISED_TESTS = [  # the table, the rows, the treated share, and whether that
 ]
 FAMILIES = {
     "real": {name: partial(sample_real_outcomes, name) for name in REAL_TABLES},
+    "varied": {f"{name}, varied": partial(sample_varied_outcomes, name) for name in REAL_TABLES},
     "randomised": {
         f"{name}, {row_count} rows, {share:.0%}{', logged' * is_logged}": partial(
             sample_randomised_test, name, row_count, share, is_logged

@@ -1,32 +1,51 @@
-"""RMSE, coverage and width of the default's effects, beside SNDR with its models and LightGBM's.
+"""RMSE, coverage and width of the default, beside SNDR with its own models and with LightGBM's.
 
-Errors are in standard deviations of the outcome. A lead is the peer's RMSE over ours. Width is the
-mean length over 3.92 times the RMSE. In a randomised test, the length is also divided by Welch's
-and by that of regression adjustment (Lin 2013). `--cache` keeps the nuisance fits, so that a run
-with `--set` or with changed code after stage 2 is quick.
+Errors are in standard deviations of the reward. A lead is the peer's RMSE over ours. Width is the
+mean length over 3.92 times the RMSE. A policy's RMSE is against its value on the sampled contexts,
+and its coverage and width are against the population's. In a randomised test, the length is also
+divided by Welch's and by that of regression adjustment (Lin 2013).
+
+`--cache` keeps the nuisance fits. `--ablate` prints what each switch of `ablations.py` gains.
 """
 
-import ast
 import pickle
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import fields
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 from unittest.mock import patch
 
+import effect_trials
 import numpy as np
 import pandas as pd
+import policy_trials
+import reference_estimates
 import scenarios
-from accuracy import MIN_PEER_PROPENSITY, fit_peer_models
-from effect_trials import FAMILIES
-from scipy import sparse, stats
+from ablations import ABLATIONS, MODEL_ABLATIONS
+from scipy.stats import gmean
 from threadpoolctl import threadpool_limits
 from timing import print_header, print_row
 
 import balancing as bl
 from balancing.api import stages
-from balancing.estimators.tuning import TUNING
+
+
+class Scenario(NamedTuple):
+    name: str
+    sample_trial: object
+    is_logged: bool | None = None  # of a policy's trial: whether the log has its propensities
+
+
+def list_families(options):
+    families = {
+        family: [Scenario(*item) for item in factories.items()]
+        for family, factories in effect_trials.FAMILIES.items()
+    }
+    for family, factories in policy_trials.build_families(options.seed, options.other).items():
+        for suffix, is_logged in ("", False), ("-logged", True):
+            families[family + suffix] = [Scenario(*item, is_logged) for item in factories.items()]
+    return families
 
 
 def load_or_compute(path, compute, *arguments):
@@ -35,143 +54,112 @@ def load_or_compute(path, compute, *arguments):
     return pickle.loads(path.read_bytes())
 
 
-def encode_contexts(contexts):
-    return contexts.toarray() if sparse.issparse(contexts) else pd.get_dummies(contexts).to_numpy()
+def prepare_trial(scenario, directory, seed):
+    """Return the trial, a function of the estimator, the two true values and LightGBM's value."""
+    peer_path = directory / f"{scenario.name} {seed}.peer"
+    if scenario.is_logged is None:
+        trial = scenario.sample_trial(seed)
+        log = bl.Log(trial.contexts, trial.actions, trial.rewards, trial.propensities)
+        peer = load_or_compute(peer_path, reference_estimates.compute_peer_effect, trial)
+        estimate = partial(bl.estimate_effect, log, 1, 0, trial.target)
+        return trial, estimate, trial.effect, trial.effect, peer
+    trial = scenario.sample_trial(random_state=seed)
+    peers = load_or_compute(peer_path, reference_estimates.compute_peer_values, trial)
+    estimate = partial(bl.evaluate, trial.log(propensities=scenario.is_logged), trial.policy)
+    return trial, estimate, trial.sample_value, trial.population_value, peers[scenario.is_logged]
 
 
-def compute_peer_effect(trial):
-    actions, rewards, inputs = trial.actions, trial.rewards, encode_contexts(trial.contexts)
-    predictions, estimates = fit_peer_models(inputs.astype(float), actions, rewards, 2)
-    logged = np.arange(len(actions)), actions
-    propensities = trial.propensities
-    if propensities is None:
-        propensities = estimates[logged].clip(MIN_PEER_PROPENSITY)
-    is_treated = trial.target == "treated"
-    weights = (estimates[:, 1] if is_treated else 1) / propensities
-    residuals = rewards - predictions[logged]
-    corrections = [np.average(residuals, weights=weights * (actions == k)) for k in (0, 1)]
-    direct = np.average(predictions @ [-1, 1], weights=actions if is_treated else None)
-    return direct + corrections[1] - corrections[0]
-
-
-def compute_classical_intervals(trial):
-    """Return the lengths of Welch's interval and Lin's (HC2), and whether Welch's covers."""
-    groups, variance = [trial.actions == k for k in (1, 0)], 0.0
-    welch = stats.ttest_ind(*(trial.rewards[rows] for rows in groups), equal_var=False)
-    low, high = welch.confidence_interval()
-    features = encode_contexts(trial.contexts).astype(float)
-    design = np.column_stack([np.ones(len(features)), features - features.mean(axis=0)])
-    for rows in groups:
-        inverse = np.linalg.pinv(design[rows])
-        residuals = trial.rewards[rows] - design[rows] @ (inverse @ trial.rewards[rows])
-        leverages = np.vecdot(design[rows], inverse.T)
-        variance += inverse[0] ** 2 @ (residuals**2 / (1 - leverages).clip(1e-6))
-    return high - low, 3.92 * np.sqrt(variance), low <= trial.effect <= high
-
-
-def estimate_with_cache(trial, prefix, estimator):
-    log = bl.Log(trial.contexts, trial.actions, trial.rewards, trial.propensities)
-    fit_models = stages.fit_nuisance_models
-
-    def fit_once(data, spec):
-        return load_or_compute(Path(f"{prefix}.models"), fit_models, data, spec)
-
+def estimate_with_cache(estimate, path, estimator):
+    fit_once = partial(load_or_compute, path, stages.fit_nuisance_models)
     with patch.object(stages, "fit_nuisance_models", fit_once):
-        return bl.estimate_effect(log, 1, 0, trial.target, estimator=estimator)
+        return estimate(estimator=estimator)
 
 
-def measure_trial(family, name, options, seed):
-    trial, prefix = FAMILIES[family][name](seed), options.cache / f"{name} {seed}"
-    result = estimate_with_cache(trial, prefix, bl.FCB(solver="newton"))
-    values = {
-        "ours": result.value,
-        "LightGBM": load_or_compute(Path(f"{prefix}.peer"), compute_peer_effect, trial),
-        "SNDR": estimate_with_cache(trial, prefix, bl.SNDR()).value,
-    }
-    (low, high), scale = result.interval, trial.rewards.std()
-    record = {key: ((value - trial.effect) / scale) ** 2 for key, value in values.items()}
-    record |= {"length": (high - low) / scale, "covered": low <= trial.effect <= high}
-    record |= {"unsupported": not result.supported}
-    if family == "randomised":
-        welch, lin, record["Welch covered"] = compute_classical_intervals(trial)
-        record |= {"Welch": welch / scale, "Lin": lin / scale}
-    return record
+def measure_trial(scenario, directory, ablation_names, seed):
+    """Return a record for the default and for each ablation."""
+    trial, estimate, truth, population_truth, peer = prepare_trial(scenario, directory, seed)
+    if scenario.is_logged is not None and len(set(trial.actions)) < trial.policy.shape[1]:
+        return []  # a small log can lack an action
+    prefix = directory / f"{scenario.name} {scenario.is_logged} {seed}"
+    scale, path, records = np.std(trial.rewards), Path(f"{prefix}.models"), []
+    common = {"scenario": scenario.name, "LightGBM": ((peer - truth) / scale) ** 2}
+    common["SNDR"] = ((estimate_with_cache(estimate, path, bl.SNDR()).value - truth) / scale) ** 2
+    if scenario.is_logged is None and scenario.name in effect_trials.FAMILIES["randomised"]:
+        welch, lin, is_covered = reference_estimates.compute_classical_intervals(trial)
+        common |= {"Welch": welch / scale, "Lin": lin / scale, "Welch covered": is_covered}
+    for name in ["none", *ablation_names]:
+        models_path = Path(f"{prefix} {name}.models") if name in MODEL_ABLATIONS else path
+        with (ABLATIONS | MODEL_ABLATIONS)[name]():
+            result = estimate_with_cache(estimate, models_path, bl.FCB(solver="newton"))
+            low, high = result.interval
+            record = {"ablation": name, "unsupported": not result.supported}
+        record["ours"] = ((result.value - truth) / scale) ** 2
+        record["population"] = ((result.value - population_truth) / scale) ** 2
+        record |= {"length": (high - low) / scale, "covered": low <= population_truth <= high}
+        records.append(common | record)
+    return records
 
 
 def summarise_records(records):
-    means = (
-        pd.DataFrame(records)
-        .mean()
-        .reindex(
-            [
-                "ours",
-                "LightGBM",
-                "SNDR",
-                "length",
-                "covered",
-                "unsupported",
-                "Welch",
-                "Lin",
-                "Welch covered",
-            ]
-        )
+    """Return a row for each scenario, and then their mean: geometric, except for percentages."""
+    means = records.drop(columns="ablation").groupby("scenario", sort=False).mean()
+    table = pd.DataFrame(
+        {
+            "RMSE": means["ours"] ** 0.5,
+            "Lead over LightGBM": (means["LightGBM"] / means["ours"]) ** 0.5,
+            "Lead over SNDR()": (means["SNDR"] / means["ours"]) ** 0.5,
+            "Length": means["length"],
+            "Width": means["length"] / (3.92 * means["population"] ** 0.5),
+            "Coverage %": 100 * means["covered"],
+            "Unsupported %": 100 * means["unsupported"],
+        }
     )
-    rmse = np.sqrt(means["ours"])
-    return {
-        "RMSE": rmse,
-        "Lead over LightGBM": np.sqrt(means["LightGBM"]) / rmse,
-        "Lead over SNDR()": np.sqrt(means["SNDR"]) / rmse,
-        "Width": means["length"] / (3.92 * rmse),
-        "Length / Welch": means["length"] / means["Welch"],
-        "Length / Lin": means["length"] / means["Lin"],
-        "Coverage %": 100 * means["covered"],
-        "Welch's %": 100 * means["Welch covered"],
-        "Unsupported %": 100 * means["unsupported"],
+    if "Welch" in means:
+        table["Length / Welch"] = means["length"] / means["Welch"]
+        table["Length / Lin"] = means["length"] / means["Lin"]
+        table["Welch's coverage %"] = 100 * means["Welch covered"]
+    table.loc["all"] = [c.mean() if "%" in name else gmean(c) for name, c in table.items()]
+    return table
+
+
+def summarise_ablations(records):
+    rows = {
+        name: summarise_records(group).loc["all"] for name, group in records.groupby("ablation")
     }
+    default, table = rows.pop("none"), pd.DataFrame(rows).T
+    return pd.DataFrame(
+        {
+            "RMSE without, %": 100 * (table["RMSE"] / default["RMSE"] - 1),
+            "Length without, %": 100 * (table["Length"] / default["Length"] - 1),
+            "Coverage without, points": table["Coverage %"] - default["Coverage %"],
+        }
+    )
 
 
-def initialise_worker(assignments):
-    threadpool_limits(1)
-    for name, value in assignments:
-        object.__setattr__(TUNING, name, value)
-
-
-def parse_assignment(text):
-    name, _, value = text.partition("=")
-    if name not in {field.name for field in fields(TUNING)}:
-        raise ValueError(name)
-    return name, ast.literal_eval(value)
-
-
-def print_family(pool, family, options):
-    seeds = range(options.seed, options.seed + options.runs)
-    summaries = {
-        name: summarise_records([*pool.map(partial(measure_trial, family, name, options), seeds)])
-        for name in FAMILIES[family]
-    }
-    table = pd.DataFrame(summaries).T.dropna(axis=1)
-    if len(table) > 1:  # percentages have an arithmetic mean, and ratios a geometric one
-        table.loc["all"] = [
-            column.mean() if "%" in name else stats.gmean(column) for name, column in table.items()
-        ]
-    print_header(family, *table.columns)
+def print_table(title, table):
+    print_header(title, *table.columns)
     for name, row in table.iterrows():
         print_row(name, *(f"{cell:.3g}" for cell in row))
 
 
 def main():
-    parser = scenarios.build_parser(__doc__, default_runs=40)
+    parser = scenarios.build_parser(__doc__, default_runs=30)
     parser.add_argument("--cache", type=Path, help="directory; delete it if the models change")
-    parser.add_argument(
-        "--set", type=parse_assignment, nargs="+", default=[], help="NAME=VALUE of FCBTuning"
-    )
+    parser.add_argument("--ablate", nargs="+", default=[], choices=[*ABLATIONS, *MODEL_ABLATIONS])
     options = parser.parse_args()
-    pool = ProcessPoolExecutor(options.jobs, initializer=initialise_worker, initargs=[options.set])
-    with pool, TemporaryDirectory() as directory:
-        options.cache = options.cache or Path(directory)
-        options.cache.mkdir(exist_ok=True)
-        for family in options.families or FAMILIES:
-            print_family(pool, family, options)
+    families, seeds = list_families(options), range(options.seed, options.seed + options.runs)
+    pool = ProcessPoolExecutor(options.jobs, initializer=threadpool_limits, initargs=[1])
+    with pool, TemporaryDirectory() as temporary_directory:
+        (directory := options.cache or Path(temporary_directory)).mkdir(exist_ok=True)
+        for family in options.families or families:
+            measures = [
+                partial(measure_trial, s, directory, options.ablate) for s in families[family]
+            ]
+            runs = [pool.submit(measure, seed) for measure in measures for seed in seeds]
+            records = pd.DataFrame([record for run in runs for record in run.result()])
+            print_table(family, summarise_records(records[records["ablation"] == "none"]))
+            if options.ablate:
+                print_table(f"{family}: ablation", summarise_ablations(records))
 
 
 if __name__ == "__main__":

@@ -35,7 +35,7 @@ def compute_skewed(x, rng):
 
 
 def sample_trial(compute_score, row_count, context_count, action_count, is_binary, random_state):
-    """Draw new reward functions and a new log. Also return the logger's and uniform's values."""
+    """Draw new reward functions and a new log."""
     rng = np.random.default_rng([random_state, row_count, context_count])
     contexts = rng.normal(size=(row_count + POPULATION_ROW_COUNT, context_count))
     scores = np.column_stack(
@@ -54,8 +54,7 @@ def sample_trial(compute_score, row_count, context_count, action_count, is_binar
     rewards = 1.0 * (noise < means[logged]) if is_binary else means[logged] + noise
     values = (policy * means).sum(axis=1)
     arrays = contexts[:row_count], actions, rewards, logging_policy[logged], policy[:row_count]
-    trial = Trial(*arrays, values[:row_count].mean(), values.mean())
-    return trial, {"gain": (logging_policy * means).sum(axis=1).mean(), "difference": means.mean()}
+    return Trial(*arrays, values[:row_count].mean(), values.mean())
 
 
 def sample_shared_trial(function_name, random_state, **options):
