@@ -10,9 +10,11 @@ divided by Welch's and by that of regression adjustment (Lin 2013).
 
 import pickle
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from types import SimpleNamespace
 from typing import NamedTuple
 from unittest.mock import patch
 
@@ -21,6 +23,7 @@ import numpy as np
 import pandas as pd
 import policy_trials
 import reference_estimates
+import reward_shapes
 import scenarios
 from ablations import ABLATIONS, MODEL_ABLATIONS
 from scipy.stats import gmean
@@ -66,7 +69,16 @@ def prepare_trial(scenario, directory, seed):
     trial = scenario.sample_trial(random_state=seed)
     peers = load_or_compute(peer_path, reference_estimates.compute_peer_values, trial)
     estimate = partial(bl.evaluate, trial.log(propensities=scenario.is_logged), trial.policy)
-    return trial, estimate, trial.sample_value, trial.population_value, peers[scenario.is_logged]
+    peer = peers[scenario.is_logged]
+    if scenario.name in reward_shapes.GAINS:
+        estimate, peer = partial(estimate_gain, estimate), peer - trial.rewards.mean()
+    return trial, estimate, trial.sample_value, trial.population_value, peer
+
+
+def estimate_gain(estimate, estimator):
+    result = estimate(estimator=estimator)
+    gain = result.gain
+    return SimpleNamespace(value=gain.value, interval=gain.interval, supported=result.supported)
 
 
 def estimate_with_cache(estimate, path, estimator):
@@ -89,7 +101,7 @@ def measure_trial(scenario, directory, ablation_names, seed):
         common |= {"Welch": welch / scale, "Lin": lin / scale, "Welch covered": is_covered}
     for name in ["none", *ablation_names]:
         models_path = Path(f"{prefix} {name}.models") if name in MODEL_ABLATIONS else path
-        with (ABLATIONS | MODEL_ABLATIONS)[name]():
+        with (ABLATIONS | MODEL_ABLATIONS).get(name, nullcontext)():
             result = estimate_with_cache(estimate, models_path, bl.FCB(solver="newton"))
             low, high = result.interval
             record = {"ablation": name, "unsupported": not result.supported}
@@ -145,20 +157,24 @@ def print_table(title, table):
 def main():
     parser = scenarios.build_parser(__doc__, default_runs=30)
     parser.add_argument("--cache", type=Path, help="directory; delete it if the models change")
-    parser.add_argument("--ablate", nargs="+", default=[], choices=[*ABLATIONS, *MODEL_ABLATIONS])
+    parser.add_argument(
+        "--ablate",
+        nargs="*",
+        choices=[*ABLATIONS, *MODEL_ABLATIONS],
+        help="by default, all that need no refit",
+    )
     options = parser.parse_args()
+    ablations = [*ABLATIONS] if options.ablate == [] else options.ablate or []
     families, seeds = list_families(options), range(options.seed, options.seed + options.runs)
     pool = ProcessPoolExecutor(options.jobs, initializer=threadpool_limits, initargs=[1])
     with pool, TemporaryDirectory() as temporary_directory:
         (directory := options.cache or Path(temporary_directory)).mkdir(exist_ok=True)
         for family in options.families or families:
-            measures = [
-                partial(measure_trial, s, directory, options.ablate) for s in families[family]
-            ]
+            measures = [partial(measure_trial, s, directory, ablations) for s in families[family]]
             runs = [pool.submit(measure, seed) for measure in measures for seed in seeds]
             records = pd.DataFrame([record for run in runs for record in run.result()])
             print_table(family, summarise_records(records[records["ablation"] == "none"]))
-            if options.ablate:
+            if ablations:
                 print_table(f"{family}: ablation", summarise_ablations(records))
 
 

@@ -37,6 +37,7 @@ def build_families(seed, classification_directory):
     return {
         "shared": reward_shapes.SHARED,
         "shapes": reward_shapes.OWN,
+        "gains": reward_shapes.GAINS,
         "synthetic": scenarios.build_synthetic(seed) | scenarios.build_threshold_rules(seed),
         "clusters": scenarios.build_synthetic(seed, cluster_size=10),
         "clicks": {"Open Bandit, 0.4% clicks": partial(sample_rare_click_trial, "men", 0.004)},

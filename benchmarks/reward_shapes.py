@@ -57,6 +57,24 @@ def sample_trial(compute_score, row_count, context_count, action_count, is_binar
     return Trial(*arrays, values[:row_count].mean(), values.mean())
 
 
+def sample_gain_trial(sharpness, build_policy, random_state):
+    """The trial's values are gains over the logging policy, which the new policy resembles."""
+    rng, row_count = np.random.default_rng(random_state), 3_000
+    contexts = rng.normal(size=(row_count + POPULATION_ROW_COUNT, 6))
+    means = np.column_stack([compute_ridge(contexts[:, rng.permutation(6)], rng) for _ in range(3)])
+    scores = contexts[:, :3] + means
+    logging_policy, policy = 0.97 * softmax(sharpness * scores, axis=1) + 0.01, build_policy(scores)
+    actions = draw_actions(logging_policy[:row_count], rng)
+    logged, gains = (np.arange(row_count), actions), np.vecdot(policy - logging_policy, means)
+    rewards = means[logged] + rng.normal(size=row_count)
+    arrays = contexts[:row_count], actions, rewards, logging_policy[logged], policy[:row_count]
+    return Trial(*arrays, gains[:row_count].mean(), gains.mean())
+
+
+def build_softmax_policy(sharpness, scores):
+    return softmax(sharpness * scores, axis=1)
+
+
 def sample_shared_trial(function_name, random_state, **options):
     """The true value of these is that of the sampled rows. Each run has its own model seed."""
     if function_name != "simulate_kang_schafer":
@@ -76,6 +94,10 @@ SHARED = {
         action_count=4,
     ),
     "step clicks, 6,000 × 8 × 5": partial(sample_shared_trial, "simulate_step_clicks"),
+}
+GAINS = {
+    f"sharpness {old} to {new}": partial(sample_gain_trial, old, partial(build_softmax_policy, new))
+    for old, new in ((0.5, 0.6), (0.5, 2), (10, 100))
 }
 OWN = {
     f"{name}, {shape[0]:,} × {shape[1]} × {shape[2]}": partial(sample_trial, function, *shape)

@@ -113,7 +113,9 @@ class Balancer(Estimator):
         moment_map = fit_moment_map(data, self.moments, self.random_state)
         if data.log.lazy:
             learned = predictions.learned_moments
-            width = len(moment_map.names) + (0 if learned is None else learned.moment_count)
+            width = len(moment_map.names) + (
+                0 if learned is None else learned.term_count + learned.unit_count
+            )
             validate_streamed_width(width, len(data.program_labels))
         return self.build_design(data, predictions, moment_map)
 
@@ -147,7 +149,7 @@ def _build_weighting(
     solution: WeightSolution,
 ) -> Weighting:
     regression, shares = fit_outcome_regression(design, spec.regression_ridge), design.target_shares
-    settings, model_value = {"lam": spec.lam} | spec.settings | design.settings, None
+    settings, model_value = {"lam": spec.lam} | design.settings, None
     if design.sums.ratio_sum is not None:
         settings["s_hat"] = design.sums.ratio_sum / data.total_weight
     mean_fit = float(shares @ regression.coefficients[:, -1])

@@ -1,16 +1,20 @@
 """The default estimator's base weights, and the weights of its targets."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from balancing._arrays import Floats
+from balancing._formulas import compute_kept_fraction
 from balancing.data.blocks import BlockCollection
 from balancing.data.encoded_block import EncodedBlock
 from balancing.data.evaluation import MIN_TARGET_PROBABILITY, EvaluationData
 from balancing.estimators.tuning import TUNING
 from balancing.nuisance.base import NuisancePredictions, Predictions
+
+MIN_PROPENSITY = 1e-9  # prevents a division by zero
+MIN_OTHER_PROPENSITY = 1e-3  # of all actions but the logged one
 
 
 class RowWeights(NamedTuple):
@@ -35,7 +39,6 @@ class BaseWeights:
     clipped_factors: Floats  # by action: gives the clipped weights the same total
     logged_target_fraction: float = 0.0  # of the targets, taken from the logged actions
     unclipped_share: float = 1.0
-    may_clip: bool = field(default=False, kw_only=True)
 
     @property
     def settings(self) -> dict[str, float]:
@@ -54,7 +57,7 @@ class BaseWeights:
         )
         if predictions.propensities is None:
             return RowWeights(block.apply_weights(smoothed), None, block.masses, None)
-        inverses = 1 / np.maximum(predictions.propensities, TUNING.min_propensity)
+        inverses = 1 / np.maximum(predictions.propensities, MIN_PROPENSITY)
         ratios, targets = block.apply_weights(densities * inverses), block.masses
         if self.logged_target_fraction:
             targets = (1 - self.logged_target_fraction) * targets
@@ -91,17 +94,30 @@ def fit_base_weights(data: EvaluationData, predictions: NuisancePredictions) -> 
     odds_factors = np.divide(represented.clip(0), odds, out=ones.copy(), where=odds > 1e-9)
     odds_factors += logged_target_fraction * (1 - odds_factors)
     probabilities = sample.select_logged(sample.policy)
-    inverses = 1 / np.maximum(propensities, TUNING.min_propensity)
+    inverses = 1 / np.maximum(propensities, MIN_PROPENSITY)
     is_eligible = probabilities > MIN_TARGET_PROBABILITY
     smoothed = (probabilities + smoothing[sample.actions]) * is_eligible
     smoothed = predictions.sample.apply_memberships(smoothed)
     totals = sample.sum_by_action(smoothed * (1 + odds_factors[sample.actions] * (inverses - 1)))
     clipped_totals = sample.sum_by_action(np.minimum(smoothed * inverses, 1))
     clipped_factors = np.divide(totals, clipped_totals, out=ones.copy(), where=clipped_totals > 0)
-    may_clip = not logged_target_fraction and data.total_weight < TUNING.large_row_count
-    return BaseWeights(
-        smoothing, odds_factors, clipped_factors, logged_target_fraction, may_clip=may_clip
-    )
+    weights = BaseWeights(smoothing, odds_factors, clipped_factors, logged_target_fraction, 0.0)
+    share = 1.0
+    if predictions.sample.rewards is not None:  # without a model, the bias of clipping is unbounded
+        share = _choose_unclipped_share(
+            data, weights.compute(sample, predictions.sample), is_eligible
+        )
+    return replace(weights, unclipped_share=1 - (1 - logged_target_fraction) * (1 - share))
+
+
+def _choose_unclipped_share(data: EvaluationData, clipped: RowWeights, mask: np.ndarray) -> float:
+    """Return the share that minimises the mean squared error: bias² / (bias² + variance)."""
+    assert clipped.unclipped is not None
+    sample = data.sample
+    factors = data.target_shares / sample.sum_by_action(clipped.base * mask).clip(1e-100)
+    change = (clipped.unclipped - clipped.base) * mask * factors[sample.actions]
+    variance = float(change @ change) * min(len(sample) / data.total_weight, 1.0)
+    return compute_kept_fraction(TUNING.clipping_bias**2, variance)
 
 
 def _sum_odds(
@@ -111,11 +127,11 @@ def _sum_odds(
     assert predictions.propensities is not None
     weights = predictions.apply_memberships(block.row_weights)
     probabilities = block.select_logged(block.policy)
-    ratios = probabilities / np.maximum(predictions.propensities, TUNING.min_propensity)
+    ratios = probabilities / np.maximum(predictions.propensities, MIN_PROPENSITY)
     # The second divergence is that between the logged action and all others. It also counts rare
     # actions that the log happens to lack, whose absence would otherwise make the policy look near.
     divergences, propensities = (ratios - 1) ** 2, predictions.propensities
-    odds = propensities / np.maximum(1 - propensities, TUNING.min_other_propensity)
+    odds = propensities / np.maximum(1 - propensities, MIN_OTHER_PROPENSITY)
     return (
         weights @ block.policy - block.sum_by_action(weights * probabilities),
         block.sum_by_action(weights * (ratios - probabilities)),

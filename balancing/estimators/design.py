@@ -90,8 +90,8 @@ class DesignBlock:
                 leading = self.common_moments
                 columns = [moment[indices, action] for moment in self.action_moments]
             if learned is not None:
-                terms = learned.compute_moments(self._term_inputs.take(indices, 1), action)
-                columns += [terms.T, np.zeros((len(indices), learned.moment_count - len(terms)))]
+                terms = learned.compute_terms(self._term_inputs.take(indices, 1), action)
+                columns += [terms.T, np.zeros((len(indices), learned.term_count - len(terms)))]
             trailing = np.column_stack([*columns, self.residuals[indices]])
             matrix = gather_rows(leading, indices, trailing)
             weights = self.base_weights[indices], block.policy[indices, action]
@@ -110,12 +110,12 @@ class DesignBlock:
         actions = [
             action
             for action in range(self.target_weights.shape[1])
-            if len(learned.compute_moments(inputs[:, :0], action))
+            if len(learned.compute_terms(inputs[:, :0], action))
         ]
-        for rows in split_rows(len(self.block), learned.moment_count, MIN_TERM_ROWS):
+        for rows in split_rows(len(self.block), learned.term_count, MIN_TERM_ROWS):
             for action in actions:
                 if (weights := np.ascontiguousarray(self.target_weights[rows, action])).any():
-                    terms = learned.compute_moments(inputs[:, rows], action)
+                    terms = learned.compute_terms(inputs[:, rows], action)
                     yield rows, action, terms.astype(float, copy=False), weights
 
     @cached_property
@@ -164,7 +164,6 @@ class Design:
     build_block: BlockBuilder
     sums: DesignSums
     settings: dict[str, float] = field(default_factory=dict)  # chosen from the data
-    has_known_propensities: bool = False
 
     @property
     def target_shares(self) -> Floats:

@@ -2,7 +2,7 @@
 
 For each action, the variables are the final weights as shares of the action's target probability.
 The penalty shrinks them towards base weights π/p. They balance the standardised contexts, π, the
-predicted reward, and the terms that the reward model selected.
+predicted reward, and the terms and hidden units that the reward model learned.
 docs/method.md gives the reasons.
 """
 
@@ -15,7 +15,6 @@ import numpy as np
 from scipy import sparse
 
 from balancing._arrays import Floats
-from balancing.data.blocks import BlockCollection
 from balancing.data.evaluation import EncodingOptions, EvaluationData
 from balancing.data.log import Log
 from balancing.estimators import tuning
@@ -111,24 +110,16 @@ class FCB(Balancer):
             return build_pooled_design(data, predictions, moment_map)
         builder = fit_design_builder(data, predictions, moment_map)
         layout, scales = builder.build_layout(data), moment_map.scales
-        is_known = predictions.has_known_propensities
-        if builder.base.may_clip and self.reward_model is not None:
-            sample = BlockCollection(data.sample), BlockCollection(predictions.sample)
-            clipped = build_design(*sample, layout, scales, builder.with_unclipped_share(0.0))
-            clipped = replace(clipped, has_known_propensities=is_known)
-            ridge = tuning.build_ridge(clipped, _choose_default_lam(clipped))
-            share = tuning.choose_unclipped_share(data, clipped, ridge)
-            builder = builder.with_unclipped_share(share)
         design = build_design(data.blocks, predictions.blocks, layout, scales, builder)
-        return replace(design, settings=builder.base.settings, has_known_propensities=is_known)
+        return replace(design, settings=builder.base.settings)
 
     def build_spec(self, data: EvaluationData, design: Design, lam: float | None) -> BalancingSpec:
         layout, sums, shares = design.layout, design.sums, design.target_shares
-        default_lam, row_counts = _choose_default_lam(design), np.maximum(sums.decision_counts, 1)
+        default_lam, row_counts = tuning.choose_lam(design), np.maximum(sums.decision_counts, 1)
         lam = default_lam if lam is None else lam
         # At the default λ, these scales give each moment its own ridge penalty.
         scales = np.sqrt(default_lam / tuning.build_ridge(design, default_lam))
-        factors, settings = np.tile(scales, (len(shares), 1)), {}
+        factors = np.tile(scales, (len(shares), 1))
         names, means = layout.moment_names, design.target_means
         ridge = max(lam, 1e-3) / scales**2
         if self.reward_model is not None and data.pooled_actions is not None:
@@ -139,13 +130,6 @@ class FCB(Balancer):
             penalties[: len(layout.common_names)] *= TUNING.pooled_ridge_factor
             intercepts = fit_outcome_regression(design, penalties).coefficients[:, -1]
             means, names = np.column_stack([means, intercepts]), [*names, RESIDUAL]
-        elif self.reward_model is not None:
-            kept = settings["correction_kept"] = tuning.choose_correction_share(data, design)
-            # At this scale the program keeps the share `kept` of the residual's imbalance.
-            squares = row_counts * tuning.compute_residual_variances(design)
-            factors = np.column_stack([factors, np.sqrt((1 / kept - 1) * lam / squares)])
-            means = np.column_stack([means, tuning.compute_residual_targets(design)])
-            names = [*names, RESIDUAL]
         mean_base_weights = design.base_weight_sums / row_counts
         # The Gram matrices omit moments that are not regressors, and include within-row variances.
         is_complete = len(layout.regressor_columns) == layout.moment_count
@@ -158,15 +142,9 @@ class FCB(Balancer):
             names=names,
             min_penalties=mean_base_weights / np.maximum(sums.max_base_weights.values, 1e-300),
             regression_ridge=ridge,
-            settings=settings,
-            auxiliary_count=len(names) - len(layout.common_names),
+            auxiliary_count=len(names) - layout.context_count,
             build_gram=build_gram if has_grams else None,
         )
-
-
-def _choose_default_lam(design: Design) -> float:
-    has_model = PREDICTION in design.layout.action_names
-    return tuning.choose_lam(design) if has_model else TUNING.lam_without_reward_model
 
 
 def _build_problem_gram(
@@ -180,7 +158,7 @@ def _build_problem_arrays(
     factors: Floats, mean_base_weights: Floats, shares: Floats, action: int, group: ActionDesign
 ) -> ProblemArrays:
     scales = factors[action]
-    moments = group.matrix[:, : len(scales)]  # without a reward model, the residual is excluded
+    moments = group.matrix[:, : len(scales)]  # the residual is a moment only of the pooled program
     if sparse.issparse(moments):
         moments = moments @ sparse.diags_array(scales)
     elif (scales != 1).any():

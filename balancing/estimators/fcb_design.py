@@ -1,27 +1,22 @@
 """The default estimator's moments on a block."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import ndtri
 
-from balancing._arrays import Floats
+from balancing._arrays import stack_columns
 from balancing.data.encoded_block import EncodedBlock
 from balancing.data.evaluation import MIN_TARGET_PROBABILITY, EvaluationData
 from balancing.estimators.base_weights import BaseWeights, fit_base_weights
 from balancing.estimators.design import ActionMatrix, DesignBlock, StandardisedMatrix
 from balancing.estimators.layout import (
-    OTHER_PREDICTION,
     POLICY,
     PREDICTION,
     MomentLayout,
     select_regressors,
 )
 from balancing.estimators.moments import MomentMap
-from balancing.estimators.tuning import TUNING
 from balancing.nuisance.base import LearnedMoments, NuisancePredictions, Predictions
-
-QUANTILE_LEVELS = np.linspace(0.005, 0.995, 34)
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,20 +29,16 @@ class DesignBuilder:
     reward_mean: float
     reward_scale: float
     has_reward_model: bool
-    # With two actions, each one's reward is often monotone in the other's, which can be far better
-    # estimated. These (levels, 2) quantiles map the predictions to normal scores.
-    prediction_quantiles: Floats | None
-
-    def with_unclipped_share(self, share: float) -> DesignBuilder:
-        return replace(self, base=replace(self.base, unclipped_share=share))
 
     def build_layout(self, data: EvaluationData) -> MomentLayout:
-        names = (POLICY, *[PREDICTION] * self.has_reward_model)
+        learned = self.learned_moments
+        term_count, unit_count = (learned.term_count, learned.unit_count) if learned else (0, 0)
         return MomentLayout(
-            self.moment_map.names,
-            names if self.prediction_quantiles is None else (*names, OTHER_PREDICTION),
-            select_regressors(self.moment_map.scales, data),
-            0 if self.learned_moments is None else self.learned_moments.moment_count,
+            [*self.moment_map.names, *(f"(unit {index + 1})" for index in range(unit_count))],
+            (POLICY, *[PREDICTION] * self.has_reward_model),
+            select_regressors(np.append(self.moment_map.scales, np.full(unit_count, np.inf)), data),
+            term_count,
+            unit_count,
         )
 
     def __call__(self, block: EncodedBlock, predictions: Predictions) -> DesignBlock:
@@ -61,13 +52,12 @@ class DesignBuilder:
             )
             residuals = residuals - standardised[np.arange(len(block)), block.actions]
             action_moments.append(standardised)
-            if (quantiles := self.prediction_quantiles) is not None:
-                scores = ndtri(QUANTILE_LEVELS)
-                columns = [np.interp(standardised[:, k], quantiles[:, k], scores) for k in (1, 0)]
-                action_moments.append(np.column_stack(columns))
+        common_moments = [self.moment_map.transform(block)]
+        if self.learned_moments is not None:
+            common_moments.append(self.learned_moments.compute_units(block))
         return DesignBlock(
             block,
-            common_moments=self.moment_map.transform(block),
+            common_moments=stack_columns(common_moments),
             residuals=residuals,
             reward_scale=self.reward_scale,
             base_weights=weights.base,
@@ -84,22 +74,11 @@ class DesignBuilder:
 def fit_design_builder(
     data: EvaluationData, predictions: NuisancePredictions, moment_map: MomentMap
 ) -> DesignBuilder:
-    rewards, quantiles = predictions.sample.rewards, None
-    if rewards is not None and rewards.shape[1] == 2:
-        standardised = (rewards - data.reward_mean) / data.reward_scale
-        # The offset separates tied quantiles, so that rounding cannot move a score.
-        offsets = 0.01 * ndtri(QUANTILE_LEVELS)[:, None]
-        quantiles = np.quantile(standardised, QUANTILE_LEVELS, axis=0) + offsets
-    # With known propensities and many rows, the prediction leaves the terms nothing to correct.
-    is_redundant = (
-        predictions.has_known_propensities and data.total_weight >= TUNING.large_row_count
-    )
     return DesignBuilder(
         moment_map,
-        None if is_redundant else predictions.learned_moments,
+        predictions.learned_moments,
         fit_base_weights(data, predictions),
         data.reward_mean,
         data.reward_scale,
-        rewards is not None,
-        quantiles,
+        predictions.sample.rewards is not None,
     )

@@ -9,7 +9,6 @@ from balancing._arrays import Floats, Integers
 from balancing.data.evaluation import EvaluationData
 
 POLICY, PREDICTION, RESIDUAL = "(policy)", "(prediction)", "(residual)"
-OTHER_PREDICTION = "(other action's prediction)"
 MAX_REGRESSORS = 512  # omitting other moments from the regression only widens the interval
 MAX_GRAM_ENTRIES = 20_000_000  # summed over actions and cluster folds
 CLUSTER_FOLD_COUNT = 10  # of the outcome regression, on a log with clusters
@@ -27,6 +26,11 @@ class MomentLayout:
     action_names: tuple[str, ...]  # moments that depend on the action, such as POLICY
     regressed_common: Integers  # the common moments that are regressors
     term_count: int = 0  # an action that has fewer learned terms is padded with zeros
+    unit_count: int = 0  # the last common moments are this many hidden units of the network
+
+    @property
+    def context_count(self) -> int:
+        return len(self.common_names) - self.unit_count
 
     @property
     def moment_names(self) -> list[str]:
@@ -56,8 +60,8 @@ class MomentLayout:
         return np.append(self.regressor_columns, self.moment_count)
 
     @property
-    def gram_common(self) -> Integers:
-        return np.arange(len(self.regressed_common))
+    def gram_contexts(self) -> Integers:
+        return np.flatnonzero(self.regressed_common < self.context_count)
 
     @property
     def gram_regressors(self) -> Integers:

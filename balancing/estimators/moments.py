@@ -169,13 +169,13 @@ class _KernelMoments:
 def _fit_kernel_moments(data: EvaluationData, random_state: int) -> _KernelMoments:
     """Append Nyström features of a Gaussian kernel.
 
-    The bandwidth is the mean squared distance between rows, divided by `kernel_sharpness`.
+    The bandwidth is the mean squared distance between rows.
     """
     from sklearn.kernel_approximation import Nystroem  # deferred: the import takes a second
 
     scales = data.feature_scales
     factors = np.ones(len(scales)) if data.standardised else 1 / scales
-    gamma = TUNING.kernel_sharpness / (2 * float(np.sum((scales * factors) ** 2)) or 1.0)
+    gamma = 1 / (2 * float(np.sum((scales * factors) ** 2)) or 1.0)
     count = min(TUNING.kernel_components, len(data.sample))
     nystroem = Nystroem(gamma=gamma, n_components=count, random_state=random_state)
     nystroem.fit(data.sample.features * factors)

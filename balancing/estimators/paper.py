@@ -65,7 +65,6 @@ class CB(Balancer):
             names=design.layout.moment_names,
             min_penalties=np.ones(len(target_sums)) / design.sums.max_row_weight.values,
             regression_ridge=design.common_scales**2,
-            settings={},
         )
 
 

@@ -12,7 +12,7 @@ from balancing._arrays import Floats, Matrix, stack_columns
 from balancing._formulas import compute_kept_fraction
 from balancing.data.encoded_block import EncodedBlock
 from balancing.data.evaluation import EvaluationData
-from balancing.estimators.base_weights import RowWeights
+from balancing.estimators.base_weights import MIN_PROPENSITY, RowWeights
 from balancing.estimators.design import Design, DesignBlock, build_design
 from balancing.estimators.layout import PREDICTION, MomentLayout, select_regressors
 from balancing.estimators.moments import MomentMap
@@ -94,8 +94,7 @@ def build_pooled_design(
         select_regressors(scales, data),
     )
     design = build_design(data.blocks, predictions.blocks, layout, scales, builder)
-    is_known = predictions.has_known_propensities
-    return replace(design, settings=weights.settings, has_known_propensities=is_known)
+    return replace(design, settings=weights.settings)
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,7 +119,7 @@ class PooledWeights:
         """Return the (3, n) weightings of one decision, before normalisation."""
         if (propensities := predictions.propensities) is None:
             propensities = self.logged_shares[block.actions]
-        inverses = 1 / np.maximum(propensities, TUNING.min_propensity)
+        inverses = 1 / np.maximum(propensities, MIN_PROPENSITY)
         smoothed = block.select_logged(
             self.basis.smooth_policy(block.full_policy, logged_only=True)
         )
@@ -169,12 +168,12 @@ def _compute_residuals(sample: EncodedBlock, predictions: Predictions) -> Floats
 
 def _choose_step(data: EvaluationData, change: Floats, residuals: Floats | None) -> float:
     """Return bias² / (bias² + variance) of a change of the weights, in residual variances."""
-    variance, squared_bias = float(change @ change), TUNING.pooled_bias_without_model**2
+    variance, squared_bias = float(change @ change), TUNING.clipping_bias**2
     if residuals is not None:
         # One click on a row of large weight exceeds the pooled variance, but not its own square.
         variance = max(variance, float(change**2 @ residuals**2))
         variance *= data.sample.compute_design_effect()
         excess = float(change @ residuals) ** 2 - TUNING.pooled_squared_z * variance
-        squared_bias = TUNING.pooled_bias**2 + max(excess, 0.0)
+        squared_bias += max(excess, 0.0)
     sampled_fraction = min(len(data.sample) / data.total_weight, 1.0)
     return compute_kept_fraction(squared_bias, variance * sampled_fraction)

@@ -17,6 +17,7 @@ from balancing.estimators.design import Design, DesignBlock
 from balancing.estimators.layout import MomentLayout
 
 INTERCEPT_RIDGE = 1.0  # one pseudo-row, so that a group of one row has a nonzero residual
+LEVERAGE_POWER = 0.5  # HC2: the squared residuals are unbiased for a constant variance
 PANEL_COLUMNS = 48  # of a triangular matrix, multiplied at a time to skip most of its zeros
 
 
@@ -86,7 +87,7 @@ class OutcomeRegression:
         leverage *= group.base_weights * self.weight_scales[action]
         if design.block.counts is not None:
             leverage /= design.block.counts[group.indices]
-        factors = 1 / np.maximum(1 - leverage, 1e-6)
+        factors = np.maximum(1 - leverage, 1e-6) ** -LEVERAGE_POWER
         return HeldOutResiduals(residuals * factors, factors)
 
     def sum_regressors(self, design: DesignBlock, action: int, weights: Floats) -> Floats:

@@ -29,7 +29,6 @@ class BalancingSpec:
     names: list[str]
     min_penalties: Floats  # by action
     regression_ridge: Floats  # by moment: the outcome regression's equivalent of λ
-    settings: dict[str, float]
     auxiliary_count: int = 0  # trailing moments that constraints skip by default
     # By action, in memory: the argument of `Problem.with_gram`, if the design's sums contain it.
     build_gram: Callable[[int], Floats] | None = None

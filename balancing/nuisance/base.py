@@ -23,17 +23,23 @@ class PropensityModel(Protocol):
 
 
 class LearnedMoments(Protocol):
-    """Functions of the contexts that a reward model selected for each action."""
+    """Functions that a reward model learned: hidden units, and each action's terms."""
 
     @property
-    def moment_count(self) -> int:
+    def unit_count(self) -> int: ...
+
+    @property
+    def term_count(self) -> int:
         """The largest number for one action."""
 
-    def build_inputs(self, block: EncodedBlock) -> Floats:
-        """Return the (inputs, n) matrix that `compute_moments` reads."""
+    def compute_units(self, block: EncodedBlock) -> Floats:
+        """Return an (n, units) matrix."""
 
-    def compute_moments(self, inputs: Floats, action: int) -> Floats:
-        """Return the action's (moments, n) matrix, which may have no rows."""
+    def build_inputs(self, block: EncodedBlock) -> Floats:
+        """Return the (inputs, n) matrix that `compute_terms` reads."""
+
+    def compute_terms(self, inputs: Floats, action: int) -> Floats:
+        """Return the action's (terms, n) matrix, which may have no rows."""
 
 
 class NuisanceSpec(NamedTuple):

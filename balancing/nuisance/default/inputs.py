@@ -14,7 +14,6 @@ from balancing.nuisance.default.ridge import crossfit_ridge, predict_held_out
 from balancing.nuisance.default.tuning import MODEL_TUNING as TUNING
 
 BATCH_ROWS = 16_384  # keeps a batch's intermediate arrays in the processor's cache
-MAX_POLICY_INPUTS = 128
 BATCH_ENTRIES = 1_000_000  # rows × actions
 
 
@@ -104,8 +103,7 @@ def fit_input_map(
 ) -> tuple[InputMap, TrainingSet]:
     """Fit the map on `data.sample`. With `rewards=None` it does not depend on the rewards."""
     sample = data.sample
-    is_large = len(sample) >= TUNING.large_row_count
-    fold_count = TUNING.large_fold_count if is_large else TUNING.fold_count
+    fold_count = TUNING.fold_count
     order, features = data.action_space.appearance_order, sample.features
     density = np.asarray((features != 0).sum(axis=0)).ravel() / len(sample)
     # Sorting by a checksum of the values makes every fit invariant to the column order.
@@ -143,7 +141,9 @@ def _select_policy_inputs(data: EvaluationData) -> Integers:
         statistics.squared_deviations / statistics.count,
     )
     varying = order[variances[order] > 1e-12]
-    return varying[np.sort(np.argsort(-variances[varying], kind="stable")[:MAX_POLICY_INPUTS])]
+    return varying[
+        np.sort(np.argsort(-variances[varying], kind="stable")[: TUNING.max_modelled_actions])
+    ]
 
 
 def _build_score_targets(

@@ -32,8 +32,8 @@ from balancing.nuisance.default.stack import (
 )
 from balancing.nuisance.default.terms.logistic import TermLogistic, fit_term_logistic
 from balancing.nuisance.default.terms.regression import (
-    TermRegression,
-    fit_action_terms,
+    TermLearner,
+    fit_term_learner,
     subsample_indices,
 )
 from balancing.nuisance.default.terms.thresholds import Thresholds, find_thresholds
@@ -140,7 +140,7 @@ class ContextModels:
                 * (1.0 if self.policy_regression is None else self.policy_regression.loss),
                 lambda: self._ridge,
                 lambda: self._networks[0],
-                lambda: self._action_terms,
+                lambda: self._terms,
             )
 
     @cached_property
@@ -162,8 +162,6 @@ class ContextModels:
         blend = PropensityBlend(
             self._inputs[0], self._networks[1], list(map(self._get_term_propensity, actions))
         )
-        if self.data.row_count >= TUNING.pruning_row_count:
-            blend = blend.prune(self.overlap_rows[1])
         return StoredPredictions(blend.predict_matrix, not self.data.log.lazy)
 
     @cached_property
@@ -241,9 +239,11 @@ class ContextModels:
     @cached_property
     def _thresholds(self) -> Thresholds:
         """With propensities from elsewhere, a blurred jump adds no bias, so none is sought."""
-        return find_thresholds(self._action_terms.values() if self.uses_propensities else ())
+        return find_thresholds(
+            [self._terms.pooled, *self._terms.by_action.values()] if self.uses_propensities else ()
+        )
 
     @cached_property
-    def _action_terms(self) -> dict[int, TermRegression]:
+    def _terms(self) -> TermLearner:
         with THREAD_POOLS.limit(limits=1), create_thread_pool(self._inputs[1]) as pool:
-            return fit_action_terms(self._inputs[1], self.rewards, pool)
+            return fit_term_learner(self._inputs[1], self.rewards, pool)

@@ -14,6 +14,7 @@ from balancing._arrays import Floats, Integers
 from balancing._formulas import apply_softmax
 from balancing.data.encoded_block import take_rows
 from balancing.nuisance.default.batch import Batch, TrainingSet
+from balancing.nuisance.default.terms.regression import subsample_indices
 from balancing.nuisance.default.terms.thresholds import Thresholds
 from balancing.nuisance.default.tuning import MODEL_TUNING as TUNING
 
@@ -80,6 +81,11 @@ class Network:
     def predict_propensities(self, batch: Batch) -> Floats:
         return self.compute_propensities(self._run_batch(batch), batch.available)
 
+    def compute_units(self, compressed: Floats, columns: Floats) -> Floats:
+        """Return the last hidden layer of the first fold's network, whichever fold a row is in."""
+        inputs = self.thresholds.append_to(compressed, columns)
+        return run_forward([layer[0] for layer in self.layers], inputs).rectified
+
     def _run_batch(self, batch: Batch) -> Floats:
         inputs = self.thresholds.append_to(batch.compressed, batch.columns)
         return self.compute_outputs(batch.fold, inputs)
@@ -131,23 +137,17 @@ def train_network(
         layers[5][..., action_count + 1 :] = np.log(shares * action_count)
     average = weights.copy()  # Polyak averaging: checkpoints use the mean of recent iterates
 
-    max_steps = TUNING.max_steps if with_propensities else TUNING.max_reward_steps
-    step_count = int(np.clip(12 * np.sqrt(row_count), 100, max_steps))
-    learning_rate = TUNING.learning_rate
-    if with_propensities:
-        large_log_steps = min(log_row_count // TUNING.rows_per_step, TUNING.max_large_log_steps)
-        step_count = max(step_count, large_log_steps)
-        learning_rate *= min(1.0, max_steps / step_count) ** 0.6
-    batch_size = 128 if row_count < TUNING.large_row_count else 256
+    step_count = int(TUNING.step_factor * log_row_count**0.25)
+    learning_rate, batch_size = TUNING.learning_rate, TUNING.batch_size
     decay = TUNING.weight_decay * min(1.0, (4000 / row_count) ** 0.5)
     checkpoints = set(np.geomspace(20, step_count, 9).round().astype(int).tolist())
-    validation = rng.permutation(row_count)[: TUNING.validation_rows]
+    validation = subsample_indices(row_count, TUNING.max_selection_rows)
     best = [Network(split_layers(average.copy()), action_count, thresholds)] * 2
     if not all(rows.size for rows in training.training_indices):
         return best[0], best[1]  # all rows are in one fold, so nothing can be held out
-    batches = [rng.choice(rows, (step_count, batch_size)) for rows in training.training_indices]
+    batches = _draw_batches(training, (step_count, batch_size), rng)
     min_losses, checks_without_improvement = np.full(2, np.inf), 0
-    for step, indices in enumerate(np.stack(batches, axis=1), 1):
+    for step, indices in enumerate(batches, 1):
         inputs, actions = training.compressed.take(indices, axis=0), training.actions[indices]
         available = take_rows(training.available, indices)
         gradients = compute_gradient(
@@ -175,6 +175,18 @@ def train_network(
             if checks_without_improvement == TUNING.max_checks_without_improvement:
                 break
     return best[0], best[1]
+
+
+def _draw_batches(
+    training: TrainingSet, shape: tuple[int, int], rng: np.random.Generator
+) -> Integers:
+    """Return (steps, folds, rows) indices from shuffled epochs, which a further row only shifts."""
+    epoch_count = shape[0] * shape[1] // min(map(len, training.training_indices)) + 1
+    order = rng.random((len(training.folds), epoch_count)).T.argsort(axis=1).ravel()
+    batches = [
+        np.resize(order[training.folds[order] != fold], shape) for fold in range(TUNING.fold_count)
+    ]
+    return np.stack(batches, axis=1)
 
 
 def _compute_losses(

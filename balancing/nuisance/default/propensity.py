@@ -1,6 +1,6 @@
 """The default propensity model: a mean of the network and logistic regressions on terms."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -21,15 +21,6 @@ class PropensityBlend:
 
     def predict_matrix(self, block: EncodedBlock) -> Floats:
         return self.input_map.predict_matrix(self._predict_batch, block)
-
-    def prune(self, block: EncodedBlock) -> PropensityBlend:
-        """Drop the term models unless they reduce the held-out log loss on `block` enough."""
-        pruned = replace(self, term_models=[])
-        full_loss, pruned_loss = (
-            -np.log(block.select_logged(each.predict_matrix(block)) + 1e-3).sum()
-            for each in (self, pruned)
-        )
-        return self if pruned_loss > (1 + TUNING.min_learner_gain) * full_loss else pruned
 
     def _predict_batch(self, batch: Batch) -> Floats:
         from_network = self.network.predict_propensities(batch)

@@ -11,7 +11,6 @@ from balancing.nuisance.default.batch import Batch, TrainingSet
 from balancing.nuisance.default.tuning import MODEL_TUNING as TUNING
 
 MAX_DIRECT_SIZE = 600  # of the normal equations; larger ones use conjugate gradients
-MAX_ACTION_INTERCEPTS = 32
 
 
 def crossfit_ridge(features: Matrix, targets: Floats, folds: Integers, fold_count: int) -> Floats:
@@ -86,14 +85,14 @@ class RidgeLearner:
 def fit_ridge_learner(training: TrainingSet, targets: Floats) -> RidgeLearner:
     features, actions, folds = training.features, training.actions, training.folds
     width, fold_count = features.shape[1], training.fold_count
-    frequent = np.argsort(-training.action_counts, kind="stable")[:MAX_ACTION_INTERCEPTS]
+    frequent = np.argsort(-training.action_counts, kind="stable")[: TUNING.max_modelled_actions]
     design = stack_columns([features, (actions[:, None] == frequent).astype(float)])
     pooled = crossfit_ridge(design, targets[:, None], folds, fold_count)
     residuals = targets[:, None] - predict_held_out(design, pooled, folds)
     coefficients = np.zeros((fold_count, width + 1, training.action_count), np.float32)
     coefficients[:, :width] = pooled[:, :width]
     coefficients[:, width, frequent] = pooled[:, width:, 0]
-    for action in np.flatnonzero(training.action_counts >= TUNING.min_ridge_rows):
+    for action in np.flatnonzero(training.action_counts >= TUNING.min_action_rows):
         indices = np.flatnonzero(actions == action)
         design = stack_columns([features[indices], np.ones((len(indices), 1))])
         deviations = crossfit_ridge(design, residuals[indices], folds[indices], fold_count)

@@ -107,8 +107,7 @@ def fit_pooled_reward_model(
 ) -> PooledRewardModel:
     sample = data.sample
     rewards = (sample.rewards - data.reward_mean) / data.reward_scale
-    is_large = len(sample) >= MODEL_TUNING.large_row_count  # the default stack has the same folds
-    fold_count = MODEL_TUNING.large_fold_count if is_large else MODEL_TUNING.fold_count
+    fold_count = MODEL_TUNING.fold_count  # the default stack has the same folds
     folds = sample.assign_folds(fold_count, random_state)
     coefficients = crossfit_products(layout, sample, rewards, folds, fold_count)
     model = PooledRewardModel(layout, coefficients, random_state)

@@ -53,8 +53,7 @@ def fit_term_logistic(training: TrainingSet, action: int) -> TermLogistic:
         columns.take(subset, 1),
         is_logged[subset].astype(float),
         min_support=int(TUNING.min_term_rows / min(share, 1 - share)),
-        max_rounds=TUNING.propensity_rounds,
-    )
+    ).terms
     features, values = fit_term_features(basis, terms, columns)
     if not terms:
         intercepts = np.full(fold_count, np.log(share / (1 - share)))

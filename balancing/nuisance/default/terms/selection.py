@@ -1,6 +1,7 @@
 """Term selection: rounds of screening all products by BLAS, then exact stepwise regression."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -13,15 +14,19 @@ from balancing.nuisance.default.tuning import MODEL_TUNING as TUNING
 HINGES = Shape.HINGE_ABOVE, Shape.HINGE_BELOW
 
 
+class Selection(NamedTuple):
+    terms: list[Term]
+    criterion: float  # the deviance plus the terms' thresholds: lower is better
+
+
 def select_terms(
     basis: Basis,
     columns: Floats,
     target: Floats,
-    *,
     groups: Integers | None = None,
+    covariate: Floats | None = None,
     min_support: int = TUNING.min_term_rows,
-    max_rounds: int = TUNING.max_selection_rounds,
-) -> list[Term]:
+) -> Selection:
     """Select the terms that predict `target`.
 
     Parameters
@@ -31,27 +36,33 @@ def select_terms(
     target : ndarray of shape (n,)
     groups : ndarray of int, optional
         Each group has its own intercept.
+    covariate : ndarray of shape (n,), optional
+        A regressor that is always in the model.
     min_support : int
         The minimum number of rows on which a term is nonzero.
-    max_rounds : int
     """
     row_count = len(target)
     if row_count < 2 * min_support:
-        return []
+        return Selection([], 0.0)
+    covariate = np.zeros(row_count) if covariate is None else covariate
+    fixed = centre_rows(np.array([covariate], np.float32), groups)
+    fixed /= np.linalg.norm(fixed) + 1e-6
     target = centre_rows(np.array([target], np.float32), groups)[0]
+    target -= (fixed @ target) @ fixed
     if (scale := target.std()) < 1e-6:
-        return []
+        return Selection([], -np.inf)
     residuals = target = target / scale
     screen = _build_screen(basis, columns, target)
     terms: list[Term] = []
     variance_ratios: list[float] = []
     max_size = min(TUNING.max_terms, row_count // 5)
-    for _ in range(max_rounds if screen.factors else 0):
+    for _ in range(TUNING.max_selection_rounds if screen.factors else 0):
         candidates = terms + sorted(_propose_terms(screen, terms, residuals) - {(), *terms})
         values = basis.evaluate_terms(candidates, columns, screen.cache)
         has_support = np.count_nonzero(values, axis=1) >= min_support
         candidates = [term for term, keep in zip(candidates, has_support, strict=True) if keep]
         values = centre_rows(values[has_support], groups)
+        values -= (values @ fixed.T) * fixed
         values /= np.sqrt(np.vecdot(values, values))[:, None] + 1e-6
         # A selected term keeps its ratio, since the residuals on its rows are now overfitted.
         ratios = np.append(
@@ -70,7 +81,8 @@ def select_terms(
         residuals = target - coefficients.astype(np.float32) @ values[is_selected]
         if row_count * (1 - residuals @ residuals / previous) < TUNING.min_round_gain:
             break
-    return terms
+    deviance = row_count * np.log(scale**2 * float(residuals @ residuals) + 1e-30)
+    return Selection(terms, deviance + sum(_get_threshold(basis, term) for term in terms))
 
 
 def centre_rows(values: Floats, groups: Integers | None) -> Floats:
@@ -118,14 +130,14 @@ class _Screen:
 
 def _build_screen(basis: Basis, columns: Floats, target: Floats) -> _Screen:
     indices = np.arange(len(columns))
-    if len(columns) > TUNING.max_screened_columns:
+    if len(columns) > TUNING.screened_count:
         # A column that acts only in a product is correlated with the target in absolute value.
         scores = np.zeros(len(columns))
         for left in (columns.copy(), np.abs(columns)):
             centre_rows(left, None)
             for right in (target, np.abs(target) - np.abs(target).mean()):
                 scores += (left @ right) ** 2 / (np.vecdot(left, left) * right.var() + 1e-6)
-        indices = np.sort(np.argsort(-scores, kind="stable")[: TUNING.max_screened_columns])
+        indices = np.sort(np.argsort(-scores, kind="stable")[: TUNING.screened_count])
     factors = [factor for j in indices.tolist() for factor in basis.list_factors(j)]
     starts = np.flatnonzero(np.diff([factor.column for factor in factors], prepend=-1))
     cache: dict[Factor, Floats] = {}
@@ -149,7 +161,7 @@ def _propose_terms(screen: _Screen, terms: list[Term], residuals: Floats) -> set
     scores = ((values * residuals) @ screen.centred.T) ** 2
     scores /= [screen.product_norms[parent] for parent in parents]
     best, ends = np.maximum.reduceat(scores, starts, axis=1), np.append(starts[1:], len(factors))
-    order = np.argsort(-best, axis=None, kind="stable")[: TUNING.screened_products]
+    order = np.argsort(-best, axis=None, kind="stable")[: TUNING.screened_count]
     proposals = main_effects
     for i, j in (divmod(index, len(starts)) for index in order.tolist()):
         if best[i, j] < TUNING.min_screening_score * float(residuals @ residuals) / len(residuals):
