@@ -180,11 +180,13 @@ def add_negligible_cost(setup):
 
 
 def subtract_costs(setup):
+    setup = cap_rewards(setup)  # the cap applies before the costs
     signed_cost = (0.3 if setup.options.get("minimize") else -0.3) * (setup.frame["action"] == 1)
     return setup.with_values(reward=setup.frame["reward"] + signed_cost).with_options(costs=None)
 
 
 def negate_rewards(setup):
+    setup = cap_rewards(setup)
     negated = setup.with_values(reward=-setup.frame["reward"]).with_options(minimize=False)
     return replace(negated, sign=-1)
 
@@ -194,7 +196,16 @@ def negate_costs(setup):
     return setup.with_options(minimize=False, costs=costs or None)
 
 
+def cap_rewards(setup):
+    if "cap" not in setup.options:
+        return setup
+    rewards, weights = setup.frame["reward"], setup.frame.get(setup.columns.get("sample_weight"))
+    limit = np.quantile(rewards, 0.97, weights=weights, method="inverted_cdf")
+    return setup.with_values(reward=rewards.clip(upper=limit)).with_options(cap=None)
+
+
 def filter_segment(setup):
+    setup = cap_rewards(setup)  # the quantile is that of all segments
     return replace(setup, filter_region="e", is_lazy=False).with_options(by=None)
 
 
@@ -273,6 +284,9 @@ FEATURES = {
         lambda setup: setup.with_options(sequential=True),
         [Invariance(lambda s: s.with_options(sequential=False), {"exact": ERRORS, "sndr": ERRORS})],
     ),
+    "cap": Feature(
+        lambda setup: setup.with_options(cap=0.97), [Invariance(cap_rewards, WITHOUT_MODELS)]
+    ),
     "lazy": Feature(
         lambda setup: replace(setup, is_lazy=True),
         [Invariance(lambda setup: replace(setup, is_lazy=False), WITHOUT_MODELS)],
@@ -280,6 +294,7 @@ FEATURES = {
 }
 # These effects need a reward under the action 1 on rows that do not allow it.
 REFUSALS = {frozenset({"available", name}): "available excludes 1" for name in ("all", "control")}
+REFUSALS[frozenset({"cap", "counts"})] = "cap needs the reward of each decision"
 PAIRS = [pair for pair in permutations(FEATURES, 2) if not set(pair) <= set(TARGETS)]
 
 

@@ -107,6 +107,7 @@ def compare(
     by: Any = None,
     report: str | os.PathLike[str] | None = None,
     sequential: bool = False,
+    cap: float | None = None,
 ) -> pd.DataFrame:
     """Evaluate several policies by several estimators.
 
@@ -122,7 +123,7 @@ def compare(
         A name in `policies`; by default the last.
     metrics : sequence, optional
         Columns of the log's rewards, the primary one first. By default all of them.
-    costs : mapping, optional
+    costs, cap
         As for `evaluate`. They apply to the primary metric.
     minimize, guardrails : sequence, optional
         The metrics whose lower values are better, and those that must only not get worse.
@@ -150,7 +151,7 @@ def compare(
     estimators, confidence = _name_estimators(log, estimators), Confidence(level, sequential)
     if report is not None:
         validate_output_path(report, log.paths)
-    logs = select_metric_logs(log, metrics, costs, minimize, guardrails)
+    logs = select_metric_logs(log, metrics, costs, minimize, guardrails, cap)
     decisions = decide_by_estimator(logs, policies, estimators, confidence, baseline, by)
     if report is not None:
         write_comparison_report(decisions, report)

@@ -38,6 +38,7 @@ def evaluate(
     minimize: bool = False,
     by: Any = None,
     sequential: bool = False,
+    cap: float | None = None,
 ) -> Result:
     """Estimate the reward per decision that a policy would have earned.
 
@@ -63,6 +64,9 @@ def evaluate(
         each of its values.
     sequential : bool, default=False
         Whether the intervals must hold at every look at a growing log. They are then wider.
+    cap : float, optional
+        A quantile, such as 0.99, to which larger rewards are reduced. The estimand is then the
+        mean of the capped metric, and `result.notes` states the cap.
 
     Returns
     -------
@@ -78,7 +82,7 @@ def evaluate(
     estimator = FCB() if estimator is None else estimator
     validate_arguments(log, estimator)
     confidence = Confidence(level, sequential)
-    log = attach_segments(select_metric(log, metric, costs, minimize), by)
+    log = attach_segments(select_metric(log, metric, costs, minimize, cap), by)
     data = prepare_evaluation_data(log, policy, estimator.encoding_options)
     return run_stages(data, estimator, confidence)
 
@@ -140,6 +144,7 @@ def estimate_effect(
     minimize: bool = False,
     by: Any = None,
     sequential: bool = False,
+    cap: float | None = None,
 ) -> Result:
     """Estimate the mean reward under `treatment` minus that under `control`.
 
@@ -151,7 +156,7 @@ def estimate_effect(
     target : {"all", "treated", "control"}, default="all"
         Whose average effect to estimate. For "all", the interval is for the population. For the
         others it is for the log's own rows that took that action, given their contexts.
-    estimator, level, metric, costs, minimize, by, sequential
+    estimator, level, metric, costs, minimize, by, sequential, cap
         As for `evaluate`.
 
     Returns
@@ -162,7 +167,7 @@ def estimate_effect(
     estimator = FCB() if estimator is None else estimator
     validate_arguments(log, estimator)
     confidence = Confidence(level, sequential)
-    log = attach_segments(select_metric(log, metric, costs, minimize), by)
+    log = attach_segments(select_metric(log, metric, costs, minimize, cap), by)
     if target not in TARGETS:
         raise InputError(f"target is {target!r}. Use {format_names(TARGETS)}.")
     first, second, group = Effect(treatment, control, target).find_actions(log)

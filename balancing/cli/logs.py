@@ -106,7 +106,8 @@ def load_metric_logs(options: Namespace, lazy: bool | None = None) -> list[Log]:
         log = (_load_vw_log if _is_vw_log(options) else _load_table_log)(options, lazy)
         minimize = [_find_metric(log, name, "--minimize") for name in options.minimize]
         guardrails = [_find_metric(log, name, "--guardrail") for name in options.guardrail]
-        return select_metric_logs(log, None, collect_costs(options) or None, minimize, guardrails)
+        costs, cap = collect_costs(options) or None, vars(options).get("cap")
+        return select_metric_logs(log, None, costs, minimize, guardrails, cap)
 
 
 @contextmanager

@@ -101,6 +101,9 @@ def _add_estimation_options(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--sequential", action="store_true", help="intervals that hold at every look at the log"
     )
+    command.add_argument(
+        "--cap", type=float, metavar="Q", help="cap the first reward at a quantile, such as 0.99"
+    )
     _add_seed_option(command, "the folds and the models")
     add_option = command.add_argument_group("balancing").add_argument
     add_option("--solver", type=str.lower, choices=SOLVERS, help="default: auto")

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -24,6 +24,13 @@ SEGMENTS = "segments"  # the key in `LogBlock.columns` of each row's segment ind
 METRICS = "metrics"  # the key of a DataFrame of all metrics, if there are several
 
 
+class Cap(NamedTuple):
+    """Larger rewards are replaced by `value`, which is their `quantile` in the log."""
+
+    quantile: float
+    value: float
+
+
 @dataclass(frozen=True)
 class Metric:
     """The metric that a log's rewards hold. `costs`, by action label, always worsen it."""
@@ -32,6 +39,7 @@ class Metric:
     minimize: bool = False
     is_guardrail: bool = False
     costs: Mapping[Any, float] = field(default_factory=dict)
+    cap: Cap | None = None
 
     @property
     def sign(self) -> int:
@@ -90,8 +98,9 @@ class LogBlock:
 
     @cached_property
     def rewards(self) -> Floats:
-        """Each row's reward: the first metric, before any costs."""
-        return _get_first_metric(self.columns["rewards"])
+        """Each row's reward: the first metric, after any cap and before any costs."""
+        rewards, cap = _get_first_metric(self.columns["rewards"]), self.metric.cap
+        return rewards if cap is None else np.minimum(rewards, cap.value)
 
     @property
     def reward_variances(self) -> Floats | None:
@@ -137,10 +146,10 @@ class LogBlock:
         return values.decode() if isinstance(values, EncodedLabels) else values
 
     def select_metric_values(self, name: str) -> LogBlock:
-        """Return the rows with the means of the metric `name` as rewards, if they have it."""
+        """Return the rows with the uncapped metric `name` as rewards, if they have it."""
         metrics = self.columns.get(METRICS, pd.DataFrame()).rename(columns=str)
         if name == str(self.metric.name) or name not in metrics:
-            return self
+            return replace(self, metric=replace(self.metric, cap=None))
         columns = {**self.columns, "rewards": metrics[name].to_numpy()}
         return replace(self, columns=columns, metric=Metric(name))
 

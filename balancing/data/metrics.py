@@ -1,4 +1,4 @@
-"""The choice of one of a log's metrics, with its direction and the actions' costs."""
+"""The choice of one of a log's metrics, with its direction, its cap and the actions' costs."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -11,6 +11,7 @@ import pandas as pd
 from balancing._arrays import Floats
 from balancing._validation import validate_number
 from balancing.data.actions import ActionSpace
+from balancing.data.cap import compute_cap
 from balancing.data.log import Log
 from balancing.data.log_block import LogBlock, Metric
 from balancing.data.units import assign_units
@@ -19,12 +20,18 @@ from balancing.errors import InputError, format_names
 __all__ = ["Metric", "resolve_costs", "select_metric", "select_metric_logs"]
 
 
-def select_metric(log: Log, metric: Any = None, costs: Any = None, minimize: bool = False) -> Log:
-    """Return a view of `log` whose rewards are one metric, which has `costs`."""
-    if metric is None and costs is None and not minimize:
+def select_metric(
+    log: Log,
+    metric: Any = None,
+    costs: Any = None,
+    minimize: bool = False,
+    cap: float | None = None,
+) -> Log:
+    """Return a view of `log` whose rewards are one metric, which has `costs` and `cap`."""
+    if metric is None and costs is None and not minimize and cap is None:
         return log  # its rewards are already the first metric, or an earlier selection
     name = log.metric.name if metric is None else metric
-    return select_metric_logs(log, [name], costs, [name] * bool(minimize))[0]
+    return select_metric_logs(log, [name], costs, [name] * bool(minimize), cap=cap)[0]
 
 
 def select_metric_logs(
@@ -33,8 +40,9 @@ def select_metric_logs(
     costs: Any = None,
     minimize: Collection[Any] | str = (),
     guardrails: Collection[Any] | str = (),
+    cap: float | None = None,
 ) -> list[Log]:
-    """Return a view of `log` for each metric and guardrail. `costs` applies to the first."""
+    """Return a view of `log` for each metric and guardrail. The first has `costs` and `cap`."""
     minimize, guardrails = (
         _to_names(log, minimize, "minimize"),
         _to_names(log, guardrails, "guardrails"),
@@ -59,6 +67,9 @@ def select_metric_logs(
             continue
         select = partial(_select_block, log.metric_names.index(name), metric)
         logs.append(log.replace_rewards(select, metric))
+    if cap is not None:
+        metric = replace(logs[0].metric, cap=compute_cap(logs[0], cap))
+        logs[0] = logs[0].replace_rewards(partial(replace, metric=metric), metric)
     return logs
 
 

@@ -56,6 +56,8 @@ def compute_diagnostics(
     results = [each for pair in zip(weightings, sides, strict=True) for each in _assess(*pair)]
     if effective_size < THRESHOLDS.min_effective_size:
         results.append(findings.describe_small_sample(effective_size))
+    if (metric := solved[0].data.log.metric).cap is not None:
+        results.append(findings.describe_cap(metric.name, *metric.cap))
     return Diagnostics(effective_size, actions, validity, [*dict.fromkeys(results), *validity])
 
 

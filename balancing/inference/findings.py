@@ -188,6 +188,15 @@ def describe_dominant_cluster(fraction: float) -> Finding:
     )
 
 
+def describe_cap(name: Any, quantile: float, value: float) -> Finding:
+    return Finding(
+        "cap",
+        f"{name!r} is capped at {value:,.6g}, its {100 * quantile:g}% quantile in the log. All "
+        "figures are for the capped metric, so they omit any change above the cap.",
+        False,
+    )
+
+
 def describe_clipping(fraction: float) -> Finding:
     note = f"The importance ratio π/p was clipped or shrunk on {fraction:.2%} of rows."
     return Finding("clipping", note, False)

@@ -41,6 +41,7 @@ def _build_metric_fields(result: Result) -> dict[str, Any]:
         "metric": metric.name,
         "minimize": metric.minimize,
         "guardrail": metric.is_guardrail,
+        "cap": metric.cap and metric.cap._asdict(),
         "value": result.value,
         "interval": result.interval,
     }

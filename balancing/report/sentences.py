@@ -109,9 +109,9 @@ def describe_guardrail(contrast: Contrast, includes_lift: bool = True) -> str:
 def describe_level(decision: Decision) -> str:
     """State the confidence level, and the number of comparisons that it covers."""
     level, count = f"{100 * decision.result.level:g}%", decision.comparison_count
-    scope = " at every look" * decision.result.confidence.is_sequential
+    scope = ", valid at every look" * decision.result.confidence.is_sequential
     if count == 1:
-        return f"Ranges are {level} confidence intervals{scope and ' that hold'}{scope}."
+        return f"Ranges are {level} confidence intervals{scope}."
     differences = "both differences" if count == 2 else f"all {count} differences"
     return f"The intervals of {differences} hold together with {level} confidence{scope}."
 

@@ -88,6 +88,7 @@ def describe_metric(metric: Metric) -> str:
     properties = {
         "guardrail": metric.is_guardrail,
         "lower is better": metric.minimize,
+        "capped": metric.cap is not None,
         "with costs": any(metric.costs.values()),
     }
     suffix = ", ".join(name for name, is_set in properties.items() if is_set)
