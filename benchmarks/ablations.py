@@ -8,10 +8,9 @@ import numpy as np
 
 from balancing.estimators import fcb_design, regression, tuning
 from balancing.inference import estimate, influence, score
-from balancing.nuisance.default import models, moments
+from balancing.nuisance.default import moments
 from balancing.nuisance.default import tuning as model_tuning
 from balancing.nuisance.default.terms import regression as term_regression
-from balancing.nuisance.default.terms import selection
 
 
 def set_constants(constants, **values):
@@ -66,15 +65,8 @@ MODEL_ABLATIONS = {
         "fit_term_regression",
         partial(drop_covariates, term_regression.fit_term_regression),
     ),
-    "robust-selection": change_result(selection, "_compute_variance_ratios", np.ones_like),
     "thresholds": set_models(max_threshold_inputs=0),
     "pruning": set_models(min_learner_gain=0.0),
     "group-lasso": set_models(group_lasso=0.0),
     "policy-models": set_models(min_policy_r_squared=1.0),
-    "reward-correction": change_result(models, "fit_reward_correction", lambda _: None),
-    "propensity-correction": change_result(models, "fit_propensity_correction", lambda _: None),
-    "propensity-terms": set_models(multinomial_network_weight=1.0),
-    "half": set_models(multinomial_network_weight=0.5),
-    "compression": set_models(linear_range=100.0),
-    "propensity-shrinkage": set_models(propensity_shrinkage=1e-3),
 }

@@ -8,7 +8,7 @@ from balancing import _arrays
 from balancing.data import policy
 from balancing.estimators import design, regression
 from balancing.experiments.nonlinear import NonlinearSimulator
-from balancing.nuisance.default import corrections
+from balancing.nuisance.default import predictions
 from balancing.qp.moment_block import compute_gram
 
 
@@ -26,8 +26,8 @@ def test_small_chunks_give_the_same_result(monkeypatch, cluster_size):
     monkeypatch.setattr(regression, "MIN_PRODUCT_ROWS", 70)
     monkeypatch.setattr(regression, "PANEL_COLUMNS", 3)
     assert summarise_evaluation(trial) == pytest.approx(expected, rel=1e-8)
-    monkeypatch.setattr(corrections, "MAX_STORED_ENTRIES", 0)
-    monkeypatch.setattr(corrections, "PREDICTED_ENTRIES", 500)
+    monkeypatch.setattr(predictions, "MAX_STORED_ENTRIES", 0)
+    monkeypatch.setattr(predictions, "PREDICTED_ENTRIES", 500)
     assert summarise_evaluation(trial) == pytest.approx(expected, rel=1e-4)
 
 

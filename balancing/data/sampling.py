@@ -43,7 +43,7 @@ def draw_sample(block: EncodedBlock, rate: float) -> EncodedBlock:
     """Return a block without weights or counts, with `rate` times each row's weight in copies."""
     if rate >= 1 and not block.is_weighted:
         return block
-    rng = np.random.default_rng([len(block), int(block.row_ids.min()) if len(block) else 0])
+    rng = np.random.default_rng(int(block.row_ids.min()) if len(block) else 0)
     if not block.is_weighted:
         return block.take(np.flatnonzero(rng.random(len(block)) < rate))
     copy_counts = np.floor(rate * block.row_weights + rng.random(len(block))).astype(int)

@@ -43,11 +43,11 @@ def _compute_residual_variance(design: Design) -> float:
 
 
 def build_ridge(design: Design, lam: float) -> Floats:
-    """Return each moment's ridge penalty, where that of the contexts and of π is `lam`."""
+    """Return each moment's ridge penalty, where that of the contexts is `lam`."""
     layout = design.layout
     # Balancing these moments would restore the variance that clipping has removed.
     learned = TUNING.ridge / max(design.settings.get("unclipped_share", 1.0) ** 2, 1e-6)
-    by_name = {POLICY: lam, PREDICTION: TUNING.ridge * _compute_residual_variance(design)}
+    by_name = {POLICY: learned, PREDICTION: TUNING.ridge * _compute_residual_variance(design)}
     return np.array(
         [lam] * layout.context_count
         + [learned] * layout.unit_count

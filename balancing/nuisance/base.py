@@ -9,7 +9,7 @@ from balancing._arrays import Floats, Integers
 from balancing.data.blocks import BlockCollection
 from balancing.data.encoded_block import EncodedBlock
 
-MIN_RELATIVE_PROPENSITY = 0.01  # times the action's share: the floor of a user's classifier
+MIN_RELATIVE_PROPENSITY = 0.01  # times the action's share: the floor of an estimated propensity
 
 
 class RewardModel(Protocol):

@@ -13,6 +13,7 @@ from balancing.data.locator import RowLocator
 from balancing.data.log import Log
 from balancing.data.validators import to_series, validate_propensities
 from balancing.errors import InputError
+from balancing.nuisance.base import MIN_RELATIVE_PROPENSITY
 
 SHARE_ITERATIONS = 50
 
@@ -35,6 +36,11 @@ class MarginalPropensities:
     def predict_propensities(self, block: EncodedBlock) -> Floats:
         totals = 1.0 if block.available is None else block.available @ self.shares
         return self.shares[block.actions] / totals
+
+    def shrink(self, block: EncodedBlock, propensities: Floats) -> Floats:
+        """Move a model's `propensities` slightly towards the shares, which bounds π/p."""
+        shares = self.predict_propensities(block)
+        return propensities + MIN_RELATIVE_PROPENSITY * (shares - propensities)
 
 
 def fit_marginal_propensities(data: EvaluationData) -> MarginalPropensities:

@@ -14,7 +14,7 @@ from tests.logs import make_linear_case
 def select(contexts, target):
     columns = np.ascontiguousarray(contexts.T, np.float32)
     basis = Basis.from_columns(columns)
-    return basis, select_terms(basis, columns, target)
+    return basis, select_terms(basis, columns, target).terms
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -71,7 +71,8 @@ def record_predictions(models, data):
     }
     if (learned := models.reward_model.learned_moments) is not None:
         inputs = learned.build_inputs(block)
-        arrays |= {f"terms_{k}": learned.compute_moments(inputs, k) for k in actions}
+        arrays |= {f"terms_{k}": learned.compute_terms(inputs, k) for k in actions}
+        arrays["units"] = learned.compute_units(block)
     return {name: values.astype(np.float32) for name, values in arrays.items()}
 
 
@@ -89,7 +90,11 @@ class StoredModels:
         return self if "terms_0" in self.arrays else None
 
     @property
-    def moment_count(self):
+    def unit_count(self):
+        return self.arrays["units"].shape[1]
+
+    @property
+    def term_count(self):
         return max(len(values) for name, values in self.arrays.items() if "terms" in name)
 
     @property
@@ -108,5 +113,8 @@ class StoredModels:
     def build_inputs(self, block):
         return block.row_ids[None]
 
-    def compute_moments(self, inputs, action):
+    def compute_units(self, block):
+        return self.arrays["units"][block.row_ids].astype(float)
+
+    def compute_terms(self, inputs, action):
         return self.arrays[f"terms_{action}"][:, inputs[0]].astype(float)

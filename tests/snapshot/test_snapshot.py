@@ -21,7 +21,6 @@ from balancing.estimators.tuning import TUNING
 from balancing.nuisance import fitting
 from balancing.nuisance.base import NuisanceSpec
 from tests.snapshot.scenarios import (
-    ROW_COUNT,
     SCENARIOS,
     StoredModels,
     build_scenario,
@@ -68,8 +67,6 @@ CASES = [
         for estimand in ("segments", "all", "treated", "control")
     ),
 ]
-# These floors only prevent a division by zero, and no valid log reaches them.
-NUMERICAL_CONSTANTS = {"min_propensity", "min_other_propensity"}
 
 
 @cache
@@ -120,11 +117,10 @@ def test_no_estimator_passes_as_another():
         assert not matches_snapshot(actual, (SCENARIOS[0], second, "policy")), (first, second)
 
 
-@pytest.mark.parametrize("name", sorted({f.name for f in fields(TUNING)} - NUMERICAL_CONSTANTS))
+@pytest.mark.parametrize("name", [field.name for field in fields(TUNING)])
 def test_snapshot_fails_when_a_constant_changes(name):
     value = getattr(TUNING, name)
-    changed = {"large_row_count": ROW_COUNT // 2, "lam_range": (30.0, 30.0)}.get(name)
-    with patch.dict(vars(TUNING), {name: changed or type(value)(value / 10)}):
+    with patch.dict(vars(TUNING), {name: type(value)(value / 10)}):
         assert not all(matches_snapshot(compute_figures(*case), case) for case in POLICY_CASES)
 
 

@@ -11,18 +11,16 @@ from balancing.data.encoded_block import EncodedBlock
 from balancing.data.evaluation import EvaluationData
 from balancing.nuisance.base import ModelLoss, PropensitySample
 from balancing.nuisance.default.batch import TrainingSet
-from balancing.nuisance.default.corrections import (
-    CorrectedPropensities,
-    CorrectedRewards,
-    PolicyRegression,
-    StoredPredictions,
-    fit_policy_regression,
-    fit_propensity_correction,
-    fit_reward_correction,
-)
 from balancing.nuisance.default.gate import crossfit_gated_logistic
 from balancing.nuisance.default.inputs import InputMap, fit_input_map, select_main_actions
 from balancing.nuisance.default.network import Network, train_network
+from balancing.nuisance.default.predictions import (
+    DefaultPropensityModel,
+    DefaultRewardModel,
+    PolicyRegression,
+    StoredPredictions,
+    fit_policy_regression,
+)
 from balancing.nuisance.default.propensity import PropensityBlend
 from balancing.nuisance.default.ridge import RidgeLearner, fit_ridge_learner
 from balancing.nuisance.default.stack import (
@@ -47,7 +45,7 @@ THREAD_POOLS = ThreadpoolController()
 
 @dataclass(frozen=True, eq=False)
 class DefaultModels:
-    """The context models, corrected by the target policy of `data`."""
+    """The models for the target policy of `data`."""
 
     data: EvaluationData
     cached_models: ContextModels
@@ -71,36 +69,25 @@ class DefaultModels:
         )
 
     @cached_property
-    def reward_model(self) -> CorrectedRewards:
+    def reward_model(self) -> DefaultRewardModel:
         data, models = self.data, self.context_models
-        stack, stored, statistics = (
-            models.reward_stack,
+        statistics, losses = data.reward_statistics, models.reward_stack.losses
+        if (line := models.policy_regression) is not None:
+            losses = [ModelLoss("reward", "policy line", line.loss * data.reward_scale**2), *losses]
+        return DefaultRewardModel(
             models.stored_rewards,
-            data.reward_statistics,
-        )
-        if (policy_regression := models.policy_regression) is not None:
-            coefficients: Floats | None = policy_regression.coefficients
-            losses = [
-                ModelLoss("reward", "policy line", policy_regression.loss * data.reward_scale**2)
-            ]
-        else:
-            fits, losses = stored.select_logged(data.sample), []
-            coefficients = fit_reward_correction(data.sample, fits, models.rewards)
-        return CorrectedRewards(
-            stored,
-            coefficients,
+            line,
             data.reward_mean,
             data.reward_scale,
             (float(statistics.minimum), float(statistics.maximum)),
-            losses + stack.losses,
-            stack.learned_moments,
+            losses,
+            models.reward_stack.learned_moments,
         )
 
     @cached_property
-    def propensity_model(self) -> CorrectedPropensities:
-        sample, stored = self.data.sample, self.context_models.stored_propensities
-        coefficients = fit_propensity_correction(sample, stored)
-        return CorrectedPropensities(stored, coefficients, fit_marginal_propensities(self.data))
+    def propensity_model(self) -> DefaultPropensityModel:
+        stored = self.context_models.stored_propensities
+        return DefaultPropensityModel(stored, fit_marginal_propensities(self.data))
 
     @cached_property
     def propensity_sample(self) -> PropensitySample:

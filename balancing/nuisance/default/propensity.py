@@ -10,7 +10,6 @@ from balancing.nuisance.default.batch import Batch
 from balancing.nuisance.default.inputs import InputMap
 from balancing.nuisance.default.network import Network
 from balancing.nuisance.default.terms.logistic import TermLogistic
-from balancing.nuisance.default.tuning import MODEL_TUNING as TUNING
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,12 +28,10 @@ class PropensityBlend:
         from_terms = from_network.astype(float)
         for model in self.term_models:
             from_terms[:, model.action] = model.predict(batch)
-        # With more than two actions, one-versus-rest models only approximate a multinomial one.
-        weight = TUNING.multinomial_network_weight
         if batch.action_count == 2:  # only the first action has a model
-            from_terms[:, 1], weight = 1 - from_terms[:, 0], 0.5
+            from_terms[:, 1] = 1 - from_terms[:, 0]
         if batch.available is not None:
             from_terms[batch.available.sum(axis=1) == 1] = 1
             from_terms *= batch.available
-        from_terms *= (1 - weight) / np.einsum("ik->i", from_terms).clip(1e-100)[:, None]
-        return weight * from_network + from_terms
+        from_terms /= np.einsum("ik->i", from_terms).clip(1e-100)[:, None]
+        return (from_network + from_terms) / 2

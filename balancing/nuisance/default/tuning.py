@@ -10,6 +10,7 @@ class ModelTuning:
     min_learner_gain: float = 0.004  # relative to the held-out loss; it saves prediction time
     min_action_rows: int = 60  # for terms and ridge coefficients of an action's own
     max_modelled_actions: int = 40  # that have terms, a ridge intercept or their π as an input
+    min_policy_r_squared: float = 0.4  # of the reward on π, for models of that policy's own
 
     # Inputs. Columns that are rarely nonzero, or beyond the limit, enter through ridge scores.
     max_inputs: int = 320
@@ -29,20 +30,10 @@ class ModelTuning:
 
     # Propensities.
     max_propensity_actions: int = 12  # that have terms; the others use the network alone
-    multinomial_network_weight: float = 0.75
-    propensity_shrinkage: float = 0.03  # towards the action's share, which bounds π/p
     max_gate_inputs: int = 12
     max_gate_rows: int = 3_000
     gate_scale: float = 10.0  # the prior standard deviation of the gate's coefficients
     gate_iterations: int = 25
-
-    # Corrections by the target policy. Each is scaled by 1 − threshold / its χ² statistic.
-    min_policy_r_squared: float = 0.4  # of the reward on π, for models of that policy's own
-    correction_threshold: float = 8.0
-    correction_ridge: float = 3.0
-    correction_entries: int = 200_000  # rows × actions
-    correction_iterations: int = 10
-    log_policy_floor: float = 0.05  # times the uniform probability
 
     # The network.
     max_threshold_inputs: int = 8

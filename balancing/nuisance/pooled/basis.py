@@ -10,6 +10,7 @@ from sklearn.decomposition import PCA
 from balancing._arrays import Floats, Integers, to_dense
 from balancing.data.encoded_block import EncodedBlock
 from balancing.data.evaluation import EvaluationData
+from balancing.nuisance.default.tuning import MODEL_TUNING
 from balancing.nuisance.pooled.tuning import POOLED_TUNING as TUNING
 
 
@@ -46,7 +47,7 @@ def fit_pooled_basis(data: EvaluationData) -> PooledBasis:
     actions = data.pooled_actions
     assert actions is not None
     columns = np.sort(np.argsort(-data.feature_scales, kind="stable")[: TUNING.max_context_columns])
-    contexts = to_dense(data.sample.features[: TUNING.max_pair_rows, columns])
+    contexts = to_dense(data.sample.features[: MODEL_TUNING.stacking_rows, columns])
     components, names = actions.features - actions.features.mean(axis=0), actions.feature_names
     if len(names) > TUNING.max_action_components:
         components = PCA(svd_solver="full").fit_transform(components)

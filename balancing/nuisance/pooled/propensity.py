@@ -25,9 +25,7 @@ class PooledPropensityModel:
     def predict_propensities(self, block: EncodedBlock) -> Floats:
         scores = self.layout.compute_scores(block, self.coefficients)[:, : block.action_count]
         modelled = block.select_logged(apply_softmax(scores + self.intercepts, block.available))
-        return modelled + TUNING.propensity_shrinkage * (
-            self.marginal.predict_propensities(block) - modelled
-        )
+        return self.marginal.shrink(block, modelled)
 
 
 def fit_pooled_propensity_model(

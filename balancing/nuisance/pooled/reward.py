@@ -148,7 +148,7 @@ def _fit_pair_model(
     pairs = _build_pairs(model.layout, sample, contexts, rows, sample.actions, scores)
     pairs = replace(pairs, rewards=residuals)
     pair_data = prepare_evaluation_data(Log(scores[:, None], pairs.actions, residuals), "uniform")
-    training = replace(pair_data, sample=pairs.take(slice(TUNING.max_pair_rows)))
+    training = replace(pair_data, sample=pairs.take(slice(MODEL_TUNING.stacking_rows)))
     stack = ContextModels(training, True, False, model.random_state).reward_stack
     remaining = residuals - pair_data.reward_scale * stack.predict_standardised(pairs)[:, 0]
     gain = residuals @ residuals - remaining @ remaining

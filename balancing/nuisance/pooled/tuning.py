@@ -21,7 +21,6 @@ class PooledModelTuning:
     policy_offset: float = 0.01  # times the uniform probability, inside the logarithm
 
     # The learners of its residuals.
-    max_pair_rows: int = 30_000
     max_pair_contexts: int = 32
     max_pair_count: int = 20_000_000  # rows × actions that the default learners may predict
     min_pair_gain: float = 6.0  # in residual variances, of the held-out squared error
@@ -31,7 +30,6 @@ class PooledModelTuning:
     # Propensities.
     max_propensity_pairs: int = 4_000_000
     propensity_iterations: int = 40
-    propensity_shrinkage: float = 0.02  # towards the action's share, which bounds π/p
 
 
 POOLED_TUNING = PooledModelTuning()

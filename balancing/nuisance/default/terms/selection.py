@@ -54,7 +54,6 @@ def select_terms(
     residuals = target = target / scale
     screen = _build_screen(basis, columns, target)
     terms: list[Term] = []
-    variance_ratios: list[float] = []
     max_size = min(TUNING.max_terms, row_count // 5)
     for _ in range(TUNING.max_selection_rounds if screen.factors else 0):
         candidates = terms + sorted(_propose_terms(screen, terms, residuals) - {(), *terms})
@@ -64,11 +63,7 @@ def select_terms(
         values = centre_rows(values[has_support], groups)
         values -= (values @ fixed.T) * fixed
         values /= np.sqrt(np.vecdot(values, values))[:, None] + 1e-6
-        # A selected term keeps its ratio, since the residuals on its rows are now overfitted.
-        ratios = np.append(
-            variance_ratios, _compute_variance_ratios(values[len(terms) :], residuals)
-        )
-        thresholds = ratios * [_get_threshold(basis, term) for term in candidates]
+        thresholds = np.array([_get_threshold(basis, term) for term in candidates])
         design = np.vstack([values, target])
         is_selected, coefficients = run_stepwise(
             design @ design.T, row_count, thresholds, range(len(terms)), max_size
@@ -77,7 +72,6 @@ def select_terms(
             [candidates[i] for i in np.flatnonzero(is_selected)],
             residuals @ residuals,
         )
-        variance_ratios = ratios[is_selected].tolist()
         residuals = target - coefficients.astype(np.float32) @ values[is_selected]
         if row_count * (1 - residuals @ residuals / previous) < TUNING.min_round_gain:
             break
@@ -99,19 +93,6 @@ def _get_threshold(basis: Basis, term: Term) -> float:
     """Return about twice the log of the number of such terms: the risk inflation criterion."""
     knot_count = sum(map(basis.has_free_knot, term))
     return TUNING.term_thresholds[len(term) - 1] + TUNING.knot_threshold * knot_count
-
-
-def _compute_variance_ratios(values: Floats, residuals: Floats) -> Floats:
-    """Return each coefficient's HC3 variance over its homoskedastic variance, at least 1.
-
-    Without this, a few clicks or outliers in a region of high variance would select a term.
-    """
-    coefficients, leverages = values @ residuals, values * values
-    scores = residuals - coefficients[:, None] * values
-    scores *= values
-    scores /= 1.001 - leverages
-    variances = np.maximum((residuals @ residuals - coefficients**2) / len(residuals), 1e-9)
-    return (np.vecdot(scores, scores) / variances).clip(1)
 
 
 @dataclass(frozen=True, eq=False)
