@@ -55,8 +55,7 @@ ABLATIONS = {
     ),
     "rare-events": change_result(estimate, "_compute_variance_slopes", lambda _: (0, np.zeros(2))),
     "bias-shift": change_bias_bound(shift=0.0),
-    "bias-variance": change_bias_bound(relative_variance=0.0),
-    "missing-rows": change_bias_bound(missing_deviation=0.0),
+    "missing-rows": change_bias_bound(variance=0.0),
 }
 MODEL_ABLATIONS = {
     "shared-function": partial(

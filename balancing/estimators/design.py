@@ -164,6 +164,7 @@ class Design:
     build_block: BlockBuilder
     sums: DesignSums
     settings: dict[str, float] = field(default_factory=dict)  # chosen from the data
+    has_known_propensities: bool = False
 
     @property
     def target_shares(self) -> Floats:

@@ -111,7 +111,8 @@ class FCB(Balancer):
         builder = fit_design_builder(data, predictions, moment_map)
         layout, scales = builder.build_layout(data), moment_map.scales
         design = build_design(data.blocks, predictions.blocks, layout, scales, builder)
-        return replace(design, settings=builder.base.settings)
+        is_known = predictions.has_known_propensities
+        return replace(design, settings=builder.base.settings, has_known_propensities=is_known)
 
     def build_spec(self, data: EvaluationData, design: Design, lam: float | None) -> BalancingSpec:
         layout, sums, shares = design.layout, design.sums, design.target_shares

@@ -1,8 +1,8 @@
 """The outcome regression on the balanced moments, which gives a balancer's influence values.
 
 Balancing a moment removes its contribution from the error, so the estimate has the variance of
-the mean of  Σₖπ(k|x)·fit(x, k) + n·weight·residual. The residuals are held out, by row or by
-folds of clusters, because in-sample residuals understate the noise of high-leverage rows.
+the mean of  Σₖπ(k|x)·fit(x, k) + n·weight·residual. In-sample residuals understate the noise of
+high-leverage rows, so they are scaled by their leverage, or held out by folds of clusters.
 """
 
 from collections.abc import Iterator
@@ -64,7 +64,7 @@ class OutcomeRegression:
         return values
 
     def compute_residuals(self, design: DesignBlock, action: int) -> HeldOutResiduals:
-        """Return the residuals of one action's rows, each from a fit without one decision."""
+        """Return the residuals of one action's rows, corrected for the fit to them."""
         group = design.by_action[action]
         matrix = group.select_columns(self.layout.regressor_columns)
         residuals = design.residuals[group.indices]

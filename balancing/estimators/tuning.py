@@ -46,8 +46,11 @@ def build_ridge(design: Design, lam: float) -> Floats:
     """Return each moment's ridge penalty, where that of the contexts is `lam`."""
     layout = design.layout
     # Balancing these moments would restore the variance that clipping has removed.
-    learned = TUNING.ridge / max(design.settings.get("unclipped_share", 1.0) ** 2, 1e-6)
-    by_name = {POLICY: learned, PREDICTION: TUNING.ridge * _compute_residual_variance(design)}
+    policy = learned = TUNING.ridge / max(design.settings.get("unclipped_share", 1.0) ** 2, 1e-6)
+    if not design.has_known_propensities:
+        # Confounding then biases all actions in one direction, while their noise averages out.
+        learned *= float(design.target_shares @ design.target_shares)
+    by_name = {POLICY: policy, PREDICTION: TUNING.ridge * _compute_residual_variance(design)}
     return np.array(
         [lam] * layout.context_count
         + [learned] * layout.unit_count

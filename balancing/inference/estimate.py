@@ -38,9 +38,9 @@ def compute_estimate(score: Score, confidence: Confidence) -> Estimate:
     is_clustered = sums.influence.cluster_ids is not None
     if not is_clustered and not any(each.uses_student_quantile for each in score.parts):
         degrees_of_freedom = np.inf
-    variance, (shift, relative_variance, missing_deviation) = score.variance, score.bias_bound
+    variance, (shift, bias_variance) = score.variance, score.bias_bound
     below, above = _compute_margins(
-        variance * (1 + relative_variance) + missing_deviation**2,
+        variance + bias_variance,
         confidence.compute_critical_value(unit_count),
         degrees_of_freedom,
         *_compute_variance_slopes(score, squared_weight_sums),

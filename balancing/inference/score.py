@@ -126,7 +126,7 @@ class Score:
 
     @cached_property
     def bias_bound(self) -> BiasBound:
-        return compute_bias_bound(self.parts, self.sums.total.squared_weight_sum)
+        return compute_bias_bound(self.parts, self.sums.total.squared_weight_sum, self.variance)
 
     @cached_property
     def overlap(self) -> Overlap:

@@ -1,7 +1,6 @@
 """The default estimator against a plain NumPy implementation of docs/method.md.
 
-The nuisance predictions and λ are given, and the two shrinkage steps are off; the snapshot covers
-those. The program is solved by an active-set method on its normal equations.
+The nuisance predictions and λ are given; the snapshot covers those. The program is solved by an active-set method on its normal equations.
 """
 
 from unittest.mock import patch
@@ -10,7 +9,7 @@ import numpy as np
 import pytest
 
 import balancing as bl
-from balancing.estimators.tuning import TUNING
+from balancing.estimators import tuning
 from tests.logs import make_linear_case
 
 
@@ -38,16 +37,20 @@ def compute_reference(case, predictions, lam):
     logged = np.arange(row_count), case.actions
     residuals = (case.rewards - case.rewards.mean()) / scale - predictions[logged]
     shares, groups = case.policy.mean(axis=0), [case.actions == k for k in range(3)]
-    odds, bases = 1 / case.propensities - 1, []
+    odds, unclipped, clipped = 1 / case.propensities - 1, *np.zeros((2, row_count))
     for k, rows in enumerate(groups):
         policy = case.policy[rows, k]
         factor = case.policy[~rows, k].sum() / (policy @ odds[rows])
-        base = (policy + 3 * shares[k] / np.sqrt(rows.sum())) * (1 + factor * odds[rows])
-        bases.append(base / base.mean())
-    variance = shares @ [
-        np.mean(b * residuals[rows] ** 2) for b, rows in zip(bases, groups, strict=True)
-    ]
-    ridge = np.array([*[lam] * contexts.shape[1], 1, 0.03 * variance])
+        smoothed = policy + 3 * shares[k] / np.sqrt(rows.sum())
+        for candidate, values in (
+            (unclipped, smoothed * (1 + factor * odds[rows])),
+            (clipped, np.minimum(smoothed / case.propensities[rows], 1)),
+        ):
+            candidate[rows] = shares[k] * values / values.sum()
+    kept = 0.03**2 / (0.03**2 + np.sum((unclipped - clipped) ** 2))
+    mixed = kept * unclipped + (1 - kept) * clipped
+    bases = [mixed[rows] / mixed[rows].mean() for rows in groups]
+    ridge = np.array([*[lam] * contexts.shape[1], 1 / kept**2, mixed @ residuals**2])
     weights, held_out, fits, imbalance = *np.zeros((3, row_count)), 0.0
     for k, (base, rows) in enumerate(zip(bases, groups, strict=True)):
         moments = np.column_stack([contexts, case.policy[:, k], predictions[:, k]])
@@ -58,12 +61,12 @@ def compute_reference(case, predictions, lam):
         inverse = np.linalg.inv(weighted @ design[rows] + np.diag([*ridge, 1]))
         hat = design @ inverse @ weighted
         fits += case.policy[:, k] * (predictions[:, k] + hat @ residuals[rows])
-        held_out[rows] = (residuals[rows] - hat[rows] @ residuals[rows]) / (
+        held_out[rows] = (residuals[rows] - hat[rows] @ residuals[rows]) / np.sqrt(
             1 - hat[rows].diagonal()
         )
         difference = np.append(weights[rows] @ design[rows, :-1], 0)
         imbalance += difference @ inverse @ difference
-    influence = fits + row_count * weights * held_out
+    influence = fits + row_count * (weights + unclipped - mixed) * held_out
     variance = influence.var(ddof=1) / row_count + held_out.var(ddof=1) * imbalance
     return weights, weights @ case.rewards, scale * np.sqrt(variance)
 
@@ -73,8 +76,7 @@ def test_default_matches_the_reference(seed, lam):
     case = make_linear_case(300, seed=seed)
     predictions = 1 + np.tanh(case.contexts @ np.random.default_rng(seed).normal(size=(4, 3)))
     log = case.to_log(propensities=case.propensities)
-    # A share of 1 keeps the whole correction, so neither shrinkage step acts.
-    with patch.dict(vars(TUNING), min_share=1.0, lam_range=(lam, lam)):
+    with patch.object(tuning, "choose_lam", return_value=lam):
         result = bl.evaluate(log, case.policy, bl.FCB(reward_model=predictions, solver="newton"))
     weights, value, standard_error = compute_reference(case, predictions, lam)
     assert result.weights == pytest.approx(weights, abs=1e-10)

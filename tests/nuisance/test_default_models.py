@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
+from scipy import sparse
 from scipy.special import expit, log_softmax
 
 import balancing as bl
 from balancing.nuisance.default import network
 from balancing.nuisance.default.terms.basis import Basis, Shape
+from balancing.nuisance.default.terms.regression import subsample_indices
 from balancing.nuisance.default.terms.selection import select_terms
 from balancing.nuisance.default.terms.stepwise import run_stepwise
 from balancing.nuisance.default.tuning import MODEL_TUNING
@@ -44,11 +46,22 @@ def test_selection_recovers_a_product_and_a_threshold():
     assert basis.knots[5][step.knot_index] == pytest.approx(0.37, abs=0.03)
 
 
-def test_selection_ignores_rare_clicks_and_outliers():
+def test_selection_skips_what_the_covariate_explains():
     rng = np.random.default_rng(0)
-    targets = [1.0 * (rng.random(2000) < 0.005) for _ in range(5)]
-    targets += [rng.standard_cauchy(2000) for _ in range(5)]
-    assert sum(len(select(rng.normal(size=(2000, 10)), target)[1]) for target in targets) <= 3
+    columns = rng.normal(size=(5, 2000)).astype(np.float32)
+    shared = np.sin(2 * columns[0]) * columns[1]
+    target = 0.7 * shared + columns[4] + 0.3 * rng.normal(size=2000)
+    basis = Basis.from_columns(columns)
+    with_covariate = select_terms(basis, columns, target, covariate=shared)
+    assert with_covariate.terms == [((4, Shape.LINEAR, 0),)]
+    assert with_covariate.criterion < select_terms(basis, columns, target).criterion
+
+
+@pytest.mark.parametrize("row_count", [50, 9_999, 30_000])
+def test_a_further_row_replaces_at_most_one_of_a_subsample(row_count):
+    before, after = (set(subsample_indices(n, 9_999)) for n in (row_count, row_count + 1))
+    assert len(before) == min(row_count, 9_999)
+    assert after - before <= {row_count}
 
 
 def test_network_gradient_matches_finite_differences():
@@ -81,6 +94,14 @@ def test_held_out_loss_on_noise_is_that_of_a_constant(clusters):
     losses = bl.evaluate(bl.Log(*arrays, clusters=clusters), "uniform").losses["loss"]
     assert losses["reward"].min() > 0.99 * losses["reward", "constant"]
     assert losses["propensity", "final"] > 0.99 * losses["propensity", "constant"]
+
+
+def test_ridge_regression_on_wide_sparse_noise_is_a_constant():
+    rng = np.random.default_rng(0)
+    words = sparse.csr_array(1.0 * (rng.random((500, 1000)) < 0.02))
+    log = bl.Log(words, rng.integers(2, size=500), rng.normal(size=500))
+    losses = bl.evaluate(log, "uniform", bl.DM()).losses["loss"]
+    assert losses["reward", "ridge"] < 1.02 * losses["reward", "constant"]
 
 
 def test_held_out_losses_approach_the_noise():
