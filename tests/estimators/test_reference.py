@@ -1,6 +1,7 @@
 """The default estimator against a plain NumPy implementation of docs/method.md.
 
-The nuisance predictions and λ are given; the snapshot covers those. The program is solved by an active-set method on its normal equations.
+The nuisance predictions and λ are given; the snapshot covers those. The program is solved
+by an active-set method on its normal equations.
 """
 
 from unittest.mock import patch
