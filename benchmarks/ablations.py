@@ -11,6 +11,7 @@ from balancing.inference import estimate, influence, score
 from balancing.nuisance.default import moments
 from balancing.nuisance.default import tuning as model_tuning
 from balancing.nuisance.default.terms import regression as term_regression
+from balancing.nuisance.default.terms import selection
 
 
 def set_constants(constants, **values):
@@ -44,7 +45,11 @@ ABLATIONS = {
         fcb_design, "fit_base_weights", lambda w: replace(w, odds_factors=w.odds_factors**0)
     ),
     "logged-targets": set_estimator(max_logged_target_divergence=1e-12),
-    "leverage": partial(patch.object, regression, "LEVERAGE_POWER", 0.0),
+    "leverage": change_result(
+        regression.OutcomeRegression,
+        "compute_residuals",
+        lambda held_out: (held_out.residuals / held_out.slopes, 1.0),
+    ),
     "imbalance": change_result(
         regression.OutcomeRegression, "compute_imbalance_variance", lambda _: 0.0
     ),
@@ -64,6 +69,7 @@ MODEL_ABLATIONS = {
         "fit_term_regression",
         partial(drop_covariates, term_regression.fit_term_regression),
     ),
+    "robust-selection": change_result(selection, "_compute_variance_ratios", np.ones_like),
     "thresholds": set_models(max_threshold_inputs=0),
     "pruning": set_models(min_learner_gain=0.0),
     "group-lasso": set_models(group_lasso=0.0),

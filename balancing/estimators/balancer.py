@@ -207,18 +207,20 @@ def _compute_terms(
     design: DesignBlock,
 ) -> InfluenceTerms:
     block = design.block
-    weights, corrections, residuals, slopes = np.zeros((4, len(block)))
+    weights, corrections, residuals, slopes, shared = np.zeros((5, len(block)))
     regressor_sums, certificate_sums = np.zeros(regression.coefficients.shape), {}
     for k, (action_weights, sums) in solution.compute_block_weights(design).items():
         indices, certificate_sums[k] = design.by_action[k].indices, sums
         weights[indices] = action_weights
         corrections[indices] = correction.compute_weights(design, k)
+        if correction.regressor_sums is not None:  # balancing has already made this part of it
+            shared[indices] = regression.project_weights(design, k, correction.regressor_sums[k])
         residuals[indices], slopes[indices] = regression.compute_residuals(design, k)
         regressor_sums[k] = regression.sum_regressors(design, k, action_weights)
     # The interval is that of the estimate without clipping, which is doubly robust.
     fits = regression.predict_policy_values(design) / scale.target_total
     debiased = scale.reward_scale * float(fits.sum() + corrections @ residuals)
-    ratios = scale.total_weight * block.remove_weights(weights + corrections)
+    ratios = scale.total_weight * block.remove_weights(weights + corrections - shared)
     target_influence = compute_target_influence(
         block,
         scale.total_weight * block.remove_weights(fits),

@@ -102,22 +102,39 @@ def fit_base_weights(data: EvaluationData, predictions: NuisancePredictions) -> 
     clipped_totals = sample.sum_by_action(np.minimum(smoothed * inverses, 1))
     clipped_factors = np.divide(totals, clipped_totals, out=ones.copy(), where=clipped_totals > 0)
     weights = BaseWeights(smoothing, odds_factors, clipped_factors, logged_target_fraction, 0.0)
-    share = 1.0
-    if predictions.sample.rewards is not None:  # without a model, the bias of clipping is unbounded
-        share = _choose_unclipped_share(
-            data, weights.compute(sample, predictions.sample), is_eligible
-        )
+    share = 1.0  # without a reward model, nothing limits the bias of clipping
+    if (residuals := compute_sample_residuals(sample, predictions.sample)) is not None:
+        clipped, unclipped, *_ = weights.compute(sample, predictions.sample)
+        assert unclipped is not None
+        factors = data.target_shares / totals.clip(1e-100)
+        change = (unclipped - clipped) * is_eligible * factors[sample.actions]
+        share = choose_step(data, change, residuals)
     return replace(weights, unclipped_share=1 - (1 - logged_target_fraction) * (1 - share))
 
 
-def _choose_unclipped_share(data: EvaluationData, clipped: RowWeights, mask: np.ndarray) -> float:
-    """Return the share that minimises the mean squared error: bias² / (bias² + variance)."""
-    assert clipped.unclipped is not None
-    sample = data.sample
-    factors = data.target_shares / sample.sum_by_action(clipped.base * mask).clip(1e-100)
-    change = (clipped.unclipped - clipped.base) * mask * factors[sample.actions]
-    variance = float(change @ change) * min(len(sample) / data.total_weight, 1.0)
-    return compute_kept_fraction(TUNING.clipping_bias**2, variance)
+def compute_sample_residuals(sample: EncodedBlock, predictions: Predictions) -> Floats | None:
+    """Return the standardised residuals of a line in the prediction, which the program balances."""
+    if predictions.rewards is None:
+        return None
+    fits = sample.select_logged(predictions.rewards)
+    fits, rewards = fits - fits.mean(), sample.rewards - sample.rewards.mean()
+    residuals = rewards - fits * (fits @ rewards) / max(fits @ fits, 1e-300)
+    return residuals / (residuals.std() or 1.0)
+
+
+def choose_step(data: EvaluationData, change: Floats, residuals: Floats | None) -> float:
+    """Return the share of a change of the sample's weights that minimises the mean squared error.
+
+    It is bias² / (bias² + variance), where the bias is that of omitting the change.
+    """
+    variance, squared_bias = float(change @ change), TUNING.clipping_bias**2
+    if residuals is not None:
+        # One click on a row of large weight exceeds the pooled variance, but not its own square.
+        variance = max(variance, float(change**2 @ residuals**2))
+        variance *= data.sample.compute_design_effect()
+        squared_bias += max(float(change @ residuals) ** 2 - TUNING.squared_z * variance, 0.0)
+    sampled_fraction = min(len(data.sample) / data.total_weight, 1.0)
+    return compute_kept_fraction(squared_bias, variance * sampled_fraction)
 
 
 def _sum_odds(

@@ -147,7 +147,7 @@ class DesignSums(NamedTuple):
     decision_counts: Floats  # of the eligible rows
     max_base_weights: Maximum
     max_row_weight: Maximum
-    unclipped_weight_sums: Floats | None
+    unclipped_sums: Floats | None  # Σweight·regressor, and then Σweight
     ratio_sum: float | None
 
 
@@ -191,12 +191,17 @@ class ClippingCorrection:
 
     unclipped_factors: Floats  # by action
     base_factors: Floats
+    regressor_sums: Floats | None  # (K, regressors): their sums under the correction
 
     @classmethod
     def from_design(cls, design: Design) -> ClippingCorrection:
         shares, base_sums = design.target_shares, design.base_weight_sums
-        sums = design.sums.unclipped_weight_sums
-        return cls(shares / (base_sums if sums is None else sums.clip(1e-100)), shares / base_sums)
+        if (sums := design.sums.unclipped_sums) is None:
+            return cls(shares / base_sums, shares / base_sums, None)
+        factors, layout = shares / sums[:, -1].clip(1e-100), design.layout
+        base = design.sums.grams[:, layout.gram_regressors, layout.gram_constant]
+        differences = factors[:, None] * sums[:, :-1] - (shares / base_sums)[:, None] * base
+        return cls(factors, shares / base_sums, differences)
 
     def compute_weights(self, design: DesignBlock, action: int) -> Floats | float:
         if design.unclipped_weights is None:
@@ -236,6 +241,10 @@ def _sum_design(layout: MomentLayout, design: DesignBlock) -> DesignSums:
     def sum_eligible(values: Floats) -> Floats:
         return np.array([values[group.indices].sum() for group in actions])
 
+    def sum_regressors(group: ActionDesign, weights: Floats) -> Floats:
+        weights = weights[group.indices]
+        return np.append((weights @ group.matrix)[layout.regressor_columns], weights.sum())
+
     if block.reward_variances is not None:
         variances = block.reward_variances / design.reward_scale**2
         squares += variances
@@ -253,7 +262,7 @@ def _sum_design(layout: MomentLayout, design: DesignBlock) -> DesignSums:
         sum_eligible(block.decision_counts),
         Maximum(np.array([group.base_weights.max(initial=0) for group in actions])),
         Maximum(block.row_weights.max(initial=0, keepdims=True)),
-        None if unclipped is None else sum_eligible(unclipped),
+        None if unclipped is None else np.array([sum_regressors(g, unclipped) for g in actions]),
         design.ratio_sum,
     )
 

@@ -9,10 +9,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from balancing._arrays import Floats, Matrix, stack_columns
-from balancing._formulas import compute_kept_fraction
 from balancing.data.encoded_block import EncodedBlock
 from balancing.data.evaluation import EvaluationData
-from balancing.estimators.base_weights import MIN_PROPENSITY, RowWeights
+from balancing.estimators.base_weights import (
+    MIN_PROPENSITY,
+    RowWeights,
+    choose_step,
+    compute_sample_residuals,
+)
 from balancing.estimators.design import Design, DesignBlock, build_design
 from balancing.estimators.layout import PREDICTION, MomentLayout, select_regressors
 from balancing.estimators.moments import MomentMap
@@ -149,31 +153,8 @@ def fit_pooled_weights(
     candidates = weights.compute_candidates(data.sample, predictions.sample)
     means, shares = candidates.mean(axis=1), np.eye(3)[0]
     candidates /= means.clip(1e-100)[:, None] * len(data.sample)
-    residuals = _compute_residuals(data.sample, predictions.sample)
+    residuals = compute_sample_residuals(data.sample, predictions.sample)
     for index in np.flatnonzero(means)[1:]:
-        step = _choose_step(data, candidates[index] - shares @ candidates, residuals)
+        step = choose_step(data, candidates[index] - shares @ candidates, residuals)
         shares = shares + min(step, TUNING.max_pooled_step) * (np.eye(3)[index] - shares)
     return replace(weights, means=means, shares=shares)
-
-
-def _compute_residuals(sample: EncodedBlock, predictions: Predictions) -> Floats | None:
-    """Return the standardised residuals of a line in the prediction, which the program balances."""
-    if predictions.rewards is None:
-        return None
-    fits = sample.select_logged(predictions.rewards)
-    fits, rewards = fits - fits.mean(), sample.rewards - sample.rewards.mean()
-    residuals = rewards - fits * (fits @ rewards) / max(fits @ fits, 1e-300)
-    return residuals / (residuals.std() or 1.0)
-
-
-def _choose_step(data: EvaluationData, change: Floats, residuals: Floats | None) -> float:
-    """Return bias² / (bias² + variance) of a change of the weights, in residual variances."""
-    variance, squared_bias = float(change @ change), TUNING.clipping_bias**2
-    if residuals is not None:
-        # One click on a row of large weight exceeds the pooled variance, but not its own square.
-        variance = max(variance, float(change**2 @ residuals**2))
-        variance *= data.sample.compute_design_effect()
-        excess = float(change @ residuals) ** 2 - TUNING.pooled_squared_z * variance
-        squared_bias += max(excess, 0.0)
-    sampled_fraction = min(len(data.sample) / data.total_weight, 1.0)
-    return compute_kept_fraction(squared_bias, variance * sampled_fraction)

@@ -1,8 +1,8 @@
 """The outcome regression on the balanced moments, which gives a balancer's influence values.
 
 Balancing a moment removes its contribution from the error, so the estimate has the variance of
-the mean of  Σₖπ(k|x)·fit(x, k) + n·weight·residual. In-sample residuals understate the noise of
-high-leverage rows, so they are scaled by their leverage, or held out by folds of clusters.
+the mean of  Σₖπ(k|x)·fit(x, k) + n·weight·residual. The residuals are held out, by row or by
+folds of clusters, because in-sample residuals understate the noise of high-leverage rows.
 """
 
 from collections.abc import Iterator
@@ -17,7 +17,6 @@ from balancing.estimators.design import Design, DesignBlock
 from balancing.estimators.layout import MomentLayout
 
 INTERCEPT_RIDGE = 1.0  # one pseudo-row, so that a group of one row has a nonzero residual
-LEVERAGE_POWER = 0.5  # HC2: the squared residuals are unbiased for a constant variance
 PANEL_COLUMNS = 48  # of a triangular matrix, multiplied at a time to skip most of its zeros
 
 
@@ -64,7 +63,7 @@ class OutcomeRegression:
         return values
 
     def compute_residuals(self, design: DesignBlock, action: int) -> HeldOutResiduals:
-        """Return the residuals of one action's rows, corrected for the fit to them."""
+        """Return the residuals of one action's rows, each from a fit without one decision."""
         group = design.by_action[action]
         matrix = group.select_columns(self.layout.regressor_columns)
         residuals = design.residuals[group.indices]
@@ -87,8 +86,16 @@ class OutcomeRegression:
         leverage *= group.base_weights * self.weight_scales[action]
         if design.block.counts is not None:
             leverage /= design.block.counts[group.indices]
-        factors = np.maximum(1 - leverage, 1e-6) ** -LEVERAGE_POWER
+        factors = 1 / np.maximum(1 - leverage, 1e-6)
         return HeldOutResiduals(residuals * factors, factors)
+
+    def project_weights(self, design: DesignBlock, action: int, sums: Floats) -> Floats:
+        """Return the least change of the base weights that moves the regressors by `sums`."""
+        group, slopes = design.by_action[action], np.zeros(self.layout.moment_count + 1)
+        coefficients = self.inverse_normals[action, :, :-1] @ sums
+        slopes[self.layout.regressor_columns] = coefficients[:-1]
+        fits = group.matrix @ slopes + coefficients[-1] - self.origins[action] @ coefficients[:-1]
+        return self.weight_scales[action] * group.base_weights * fits
 
     def sum_regressors(self, design: DesignBlock, action: int, weights: Floats) -> Floats:
         """Return the weighted sums of the centred regressors, with the intercept last."""

@@ -20,10 +20,10 @@ class FCBTuning:
     # Base weights.
     policy_smoothing: float = 3.0  # adds this · mean(π) / √(the action's rows) to π
     clipping_bias: float = 0.03  # its prior, in residual standard deviations
+    squared_z: float = 3.0  # the squared effect of clipping beyond this many variances is bias
     max_logged_target_divergence: float = 0.1  # the mean of (π/p − 1)² at which targets use π only
 
     # The pooled program.
-    pooled_squared_z: float = 3.0  # a larger squared effect of clipping adds to its prior
     max_pooled_step: float = 0.99  # keeps every base weight positive
     pooled_ridge_factor: float = 30.0  # on the moments that the reward model has already fitted
     max_pooled_products: int = 128

@@ -51,6 +51,7 @@ VALUES = {
     "--target": "treated",
     "--by": "group",
     "--sequential": "",
+    "--cap": "0.8",
     "--seed": "1",
     "--solver": "newton | --json",
     "--lam": "100",

@@ -11,12 +11,18 @@ DEFAULT = bl.FCB(solver="newton")
 
 
 def test_balancing_removes_bias_that_both_models_leave():
-    trial = NonlinearSimulator(10, seed=0).sample_trial(5000, random_state=1)
-    default, doubly_robust = (
-        bl.evaluate(trial.log(), trial.policy, each).value - trial.sample_value
-        for each in (DEFAULT, bl.SNDR())
+    rng = np.random.default_rng(0)
+    contexts = rng.normal(size=(4000, 8))
+    means = np.sin(contexts @ rng.normal(0, 0.6, (8, 5))).sum(axis=1) / 2
+    actions = (rng.random(4000) < 0.05 + 0.9 * expit(2 * means)).astype(int)
+    log = bl.Log(contexts, actions, means + rng.normal(size=4000))
+    default, doubly_robust = (bl.evaluate(log, "always:1", each) for each in (DEFAULT, bl.SNDR()))
+    # The true means replace the rewards, which leaves each estimate's bias.
+    bias, peer_bias = (
+        each.value - each.weights @ (log.rewards - means) - means.mean()
+        for each in (default, doubly_robust)
     )
-    assert abs(default) < abs(doubly_robust) / 2
+    assert abs(bias) < 0.8 * peer_bias
 
 
 @pytest.mark.parametrize("seed", range(2))

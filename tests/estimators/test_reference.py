@@ -48,11 +48,17 @@ def compute_reference(case, predictions, lam):
             (clipped, np.minimum(smoothed / case.propensities[rows], 1)),
         ):
             candidate[rows] = shares[k] * values / values.sum()
-    kept = 0.03**2 / (0.03**2 + np.sum((unclipped - clipped) ** 2))
+    errors = case.rewards - np.polyval(
+        np.polyfit(predictions[logged], case.rewards, 1), predictions[logged]
+    )
+    change, errors = unclipped - clipped, errors / errors.std()
+    noise = max(change @ change, change**2 @ errors**2)
+    squared_bias = 0.03**2 + max((change @ errors) ** 2 - 3 * noise, 0)
+    kept = squared_bias / (squared_bias + noise)
     mixed = kept * unclipped + (1 - kept) * clipped
     bases = [mixed[rows] / mixed[rows].mean() for rows in groups]
     ridge = np.array([*[lam] * contexts.shape[1], 1 / kept**2, mixed @ residuals**2])
-    weights, held_out, fits, imbalance = *np.zeros((3, row_count)), 0.0
+    weights, corrections, held_out, fits, imbalance = *np.zeros((4, row_count)), 0.0
     for k, (base, rows) in enumerate(zip(bases, groups, strict=True)):
         moments = np.column_stack([contexts, case.policy[:, k], predictions[:, k]])
         target = np.average(moments, axis=0, weights=case.policy[:, k])
@@ -62,12 +68,13 @@ def compute_reference(case, predictions, lam):
         inverse = np.linalg.inv(weighted @ design[rows] + np.diag([*ridge, 1]))
         hat = design @ inverse @ weighted
         fits += case.policy[:, k] * (predictions[:, k] + hat @ residuals[rows])
-        held_out[rows] = (residuals[rows] - hat[rows] @ residuals[rows]) / np.sqrt(
+        held_out[rows] = (residuals[rows] - hat[rows] @ residuals[rows]) / (
             1 - hat[rows].diagonal()
         )
+        corrections[rows] = (unclipped - mixed)[rows] @ (np.eye(rows.sum()) - hat[rows])
         difference = np.append(weights[rows] @ design[rows, :-1], 0)
         imbalance += difference @ inverse @ difference
-    influence = fits + row_count * (weights + unclipped - mixed) * held_out
+    influence = fits + row_count * (weights + corrections) * held_out
     variance = influence.var(ddof=1) / row_count + held_out.var(ddof=1) * imbalance
     return weights, weights @ case.rewards, scale * np.sqrt(variance)
 

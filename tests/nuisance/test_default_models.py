@@ -46,6 +46,21 @@ def test_selection_recovers_a_product_and_a_threshold():
     assert basis.knots[5][step.knot_index] == pytest.approx(0.37, abs=0.03)
 
 
+def test_selection_ignores_rare_clicks_and_outliers():
+    rng = np.random.default_rng(0)
+    targets = [1.0 * (rng.random(2000) < 0.005) for _ in range(5)]
+    targets += [rng.standard_cauchy(2000) for _ in range(5)]
+    assert sum(len(select(rng.normal(size=(2000, 10)), target)[1]) for target in targets) <= 3
+
+
+def test_selection_counts_a_cluster_once():
+    rng, clusters = np.random.default_rng(0), np.arange(300).repeat(9)
+    columns = rng.normal(size=(4, 300)).astype(np.float32)
+    target, columns = (columns[2] + rng.normal(size=300))[clusters], columns[:, clusters]
+    terms = select_terms(Basis.from_columns(columns), columns, target, clusters=clusters).terms
+    assert terms == [((2, Shape.LINEAR, 0),)]
+
+
 def test_selection_skips_what_the_covariate_explains():
     rng = np.random.default_rng(0)
     columns = rng.normal(size=(5, 2000)).astype(np.float32)

@@ -29,6 +29,7 @@ class TrainingSet(_Inputs):
     actions: Integers
     folds: Integers
     fold_count: int
+    clusters: Integers | None
 
     @cached_property
     def action_counts(self) -> Integers:

@@ -58,6 +58,7 @@ class InputMap:
             np.argsort(self.action_order)[sample.actions],
             folds,
             self.fold_count,
+            sample.clusters,
             available=self._reorder_mask(sample.available),
         )
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from balancing._arrays import Floats, Integers
 from balancing._formulas import solve_ridge
+from balancing.data.encoded_block import take_rows
 from balancing.nuisance.default.batch import Batch, TrainingSet
 from balancing.nuisance.default.terms.basis import Basis, Term
 from balancing.nuisance.default.terms.selection import Selection, centre_rows, select_terms
@@ -73,6 +74,7 @@ def fit_term_regression(
     groups: Integers,
     indicators: Floats,
     folds: Integers,
+    clusters: Integers | None,
     covariates: Floats,
     selection_rows: int,
 ) -> TermRegression:
@@ -94,7 +96,14 @@ def fit_term_regression(
     def select(fold: int, covariate: Floats) -> Selection:
         rows = subsets[fold]
         row_groups = groups[rows] if groups.any() else None
-        return select_terms(basis, inputs.take(rows, 1), targets[rows], row_groups, covariate[rows])
+        return select_terms(
+            basis,
+            inputs.take(rows, 1),
+            targets[rows],
+            row_groups,
+            covariate[rows],
+            take_rows(clusters, rows),
+        )
 
     first = select(0, covariates[0])
     if covariates.any() and (own := select(0, 0 * covariates[0])).criterion < first.criterion:
@@ -166,6 +175,7 @@ def fit_term_learner(training: TrainingSet, rewards: Floats, pool: Executor) -> 
         training.actions,
         indicators,
         training.folds,
+        training.clusters,
         np.zeros((len(folds), len(rewards)), np.float32),
         TUNING.max_selection_rows,
     )
@@ -179,6 +189,7 @@ def fit_term_learner(training: TrainingSet, rewards: Floats, pool: Executor) -> 
             np.zeros(len(rows), int),
             np.empty((0, 1), np.float32),
             training.folds[rows],
+            take_rows(training.clusters, rows),
             np.array([pooled.predict(columns, fold)[:, action] for fold in folds]),
             TUNING.stacking_rows // len(actions),
         )

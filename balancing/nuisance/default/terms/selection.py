@@ -1,5 +1,6 @@
 """Term selection: rounds of screening all products by BLAS, then exact stepwise regression."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -25,6 +26,7 @@ def select_terms(
     target: Floats,
     groups: Integers | None = None,
     covariate: Floats | None = None,
+    clusters: Integers | None = None,
     min_support: int = TUNING.min_term_rows,
 ) -> Selection:
     """Select the terms that predict `target`.
@@ -38,8 +40,10 @@ def select_terms(
         Each group has its own intercept.
     covariate : ndarray of shape (n,), optional
         A regressor that is always in the model.
+    clusters : ndarray of shape (n,), optional
+        Rows with one id are one observation in a term's support and its t-statistic.
     min_support : int
-        The minimum number of rows on which a term is nonzero.
+        The minimum number of observations on which a term is nonzero.
     """
     row_count = len(target)
     if row_count < 2 * min_support:
@@ -53,17 +57,23 @@ def select_terms(
         return Selection([], -np.inf)
     residuals = target = target / scale
     screen = _build_screen(basis, columns, target)
+    sum_clusters = _build_cluster_sum(clusters)
     terms: list[Term] = []
+    variance_ratios: list[float] = []
     max_size = min(TUNING.max_terms, row_count // 5)
     for _ in range(TUNING.max_selection_rounds if screen.factors else 0):
         candidates = terms + sorted(_propose_terms(screen, terms, residuals) - {(), *terms})
         values = basis.evaluate_terms(candidates, columns, screen.cache)
-        has_support = np.count_nonzero(values, axis=1) >= min_support
+        has_support = np.count_nonzero(sum_clusters(values), axis=1) >= min_support
         candidates = [term for term, keep in zip(candidates, has_support, strict=True) if keep]
         values = centre_rows(values[has_support], groups)
         values -= (values @ fixed.T) * fixed
         values /= np.sqrt(np.vecdot(values, values))[:, None] + 1e-6
-        thresholds = np.array([_get_threshold(basis, term) for term in candidates])
+        # A selected term keeps its ratio, since the residuals on its rows are now overfitted.
+        ratios = np.append(
+            variance_ratios, _compute_variance_ratios(values[len(terms) :], residuals, sum_clusters)
+        )
+        thresholds = ratios * [_get_threshold(basis, term) for term in candidates]
         design = np.vstack([values, target])
         is_selected, coefficients = run_stepwise(
             design @ design.T, row_count, thresholds, range(len(terms)), max_size
@@ -72,6 +82,7 @@ def select_terms(
             [candidates[i] for i in np.flatnonzero(is_selected)],
             residuals @ residuals,
         )
+        variance_ratios = ratios[is_selected].tolist()
         residuals = target - coefficients.astype(np.float32) @ values[is_selected]
         if row_count * (1 - residuals @ residuals / previous) < TUNING.min_round_gain:
             break
@@ -93,6 +104,31 @@ def _get_threshold(basis: Basis, term: Term) -> float:
     """Return about twice the log of the number of such terms: the risk inflation criterion."""
     knot_count = sum(map(basis.has_free_knot, term))
     return TUNING.term_thresholds[len(term) - 1] + TUNING.knot_threshold * knot_count
+
+
+def _build_cluster_sum(clusters: Integers | None) -> Callable[[Floats], Floats]:
+    """Return a function that sums the columns of a (terms, n) matrix by cluster."""
+    if clusters is None:
+        return lambda values: values
+    codes, ones = np.unique(clusters, return_inverse=True)[1], np.ones(len(clusters), np.float32)
+    indicators = sparse.csr_array((ones, codes, np.arange(len(codes) + 1)))
+    return lambda values: values @ indicators
+
+
+def _compute_variance_ratios(
+    values: Floats, residuals: Floats, sum_clusters: Callable[[Floats], Floats]
+) -> Floats:
+    """Return each coefficient's HC3 variance over its homoskedastic variance, at least 1.
+
+    Without this, a few clicks or outliers in a region of high variance would select a term.
+    """
+    coefficients, leverages = values @ residuals, values * values
+    scores = residuals - coefficients[:, None] * values
+    scores *= values
+    scores = sum_clusters(scores)
+    scores /= 1.001 - sum_clusters(leverages)
+    variances = np.maximum((residuals @ residuals - coefficients**2) / len(residuals), 1e-9)
+    return (np.vecdot(scores, scores) / variances).clip(1)
 
 
 @dataclass(frozen=True, eq=False)
