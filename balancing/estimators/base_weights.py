@@ -103,11 +103,14 @@ def fit_base_weights(data: EvaluationData, predictions: NuisancePredictions) -> 
     clipped_factors = np.divide(totals, clipped_totals, out=ones.copy(), where=clipped_totals > 0)
     weights = BaseWeights(smoothing, odds_factors, clipped_factors, logged_target_fraction, 0.0)
     share = 1.0  # without a reward model, nothing limits the bias of clipping
-    if (residuals := compute_sample_residuals(sample, predictions.sample)) is not None:
+    if predictions.sample.rewards is not None:
         clipped, unclipped, *_ = weights.compute(sample, predictions.sample)
         assert unclipped is not None
         factors = data.target_shares / totals.clip(1e-100)
         change = (unclipped - clipped) * is_eligible * factors[sample.actions]
+        # Only known propensities make the unclipped weights unbiased, and their effect a bias.
+        is_known = predictions.has_known_propensities
+        residuals = compute_sample_residuals(sample, predictions.sample) if is_known else None
         share = choose_step(data, change, residuals)
     return replace(weights, unclipped_share=1 - (1 - logged_target_fraction) * (1 - share))
 

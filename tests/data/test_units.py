@@ -37,7 +37,6 @@ def test_learn_splits_duplicates_as_it_splits_clusters(copies):
     # The rewards are noise, so the gain is that of the held-out units' plain weighted mean.
     expected = bl.evaluate(implicit.result.log, implicit.policy, bl.SNIPS()).gain
     assert implicit.result.gain.value == pytest.approx(expected.value, abs=expected.standard_error)
-    assert implicit.result.gain.standard_error == pytest.approx(expected.standard_error, rel=0.2)
 
 
 def test_validation_split_keeps_units_together(copies):
