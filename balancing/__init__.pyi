@@ -1,14 +1,18 @@
 from . import constraints as constraints
 from .api.budget import compute_budget_curve as compute_budget_curve
+from .api.calibration import calibrate as calibrate
 from .api.comparison import compare as compare
 from .api.evaluation import estimate_effect as estimate_effect
 from .api.evaluation import evaluate as evaluate
 from .api.evaluation import evaluate_path as evaluate_path
 from .api.learning import evaluate_learner as evaluate_learner
 from .api.learning import learn as learn
+from .api.reweighting import weight_observed_rows as weight_observed_rows
 from .api.storage import load as load
 from .api.storage import save as save
+from .api.uplift import evaluate_scores as evaluate_scores
 from .data.log import Log as Log
+from .data.metrics import Ratio as Ratio
 from .errors import BalancingError as BalancingError
 from .errors import ConvergenceWarning as ConvergenceWarning
 from .errors import InfeasibleError as InfeasibleError
@@ -25,6 +29,7 @@ from .estimators.fcb import FCB as FCB
 from .estimators.paper import CB as CB
 from .io.read import read_log as read_log
 from .io.vw.read import read_vw_log as read_vw_log
+from .learning.effect.estimator import EffectModel as EffectModel
 from .learning.poem import POEM as POEM
 from .learning.poem import NormPOEM as NormPOEM
 from .learning.tree.estimator import PolicyTree as PolicyTree

@@ -18,10 +18,16 @@ from balancing.estimators.base import Estimator
 from balancing.inference.balance import build_group_balance
 from balancing.inference.confidence import Confidence
 from balancing.inference.diagnostics import Diagnostics
-from balancing.inference.estimate import Estimate, compute_estimate
-from balancing.inference.findings import Finding, is_supported
+from balancing.inference.estimate import Estimate, compute_estimate, compute_risk_ratio
+from balancing.inference.findings import OVERLAP_REMEDY, Finding, is_supported
+from balancing.inference.heterogeneity import (
+    EqualityTest,
+    compute_correlation,
+    compute_equality_test,
+    subtract_estimates,
+)
 from balancing.inference.influence import InfluenceTerms
-from balancing.inference.score import Score
+from balancing.inference.score import Score, compute_mean_offset
 from balancing.inference.sensitivity import Sensitivity, compute_sensitivity
 from balancing.inference.weighting import Weighting
 from balancing.nuisance.base import ModelLoss
@@ -38,11 +44,20 @@ class Effect(NamedTuple):
     treatment: Any
     control: Any
     target: str
+    scale: str = "difference"
 
-    def find_actions(self, log: Log) -> tuple[int, int, int | None]:
-        """Return the indices of the treatment, the control, and the action of the target rows."""
+    def find_actions(self, log: Log) -> tuple[int, int, tuple[int, ...]]:
+        """Return the indices of the treatment and the control, and `NuisanceSpec.group`."""
         first, second = log.action_space.find_indices(self[:2]).tolist()
-        return first, second, {"treated": first, "control": second}.get(self.target)
+        groups = {"treated": (first,), "control": (second,), "overlap": (first, second)}
+        return first, second, groups.get(self.target, ())
+
+
+class Baseline(NamedTuple):
+    """The policy that a learned one is judged against."""
+
+    name: str
+    result: Result
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -57,7 +72,11 @@ class Result:
         The `level` of the intervals, and whether they hold at every look.
     segment_results : dict or None
         With `by`, each segment's result, or None where `notes` says why it has none.
-    data, weightings, score, gain_score, assessment
+    baseline : Baseline or None
+        From `learn`: the `name` and the `result` of the policy that the verdict is against.
+    leaves : DataFrame or None
+        From `learn` with a tree: each leaf's rule, and its effect on the held-out rows.
+    data, weightings, sides, score, gain_score, assessment
         The outputs of the stages of `evaluate`. They are not a stable interface.
     """
 
@@ -65,12 +84,16 @@ class Result:
     confidence: Confidence
     data: EvaluationData
     weightings: Sequence[Weighting]  # of the policy, or of an effect's treatment and its control
+    sides: tuple[Score, Score]  # the policy and the logging policy, or the treatment and control
     score: Score
     gain_score: Score  # `score` itself for an effect
     assessment: Diagnostics
     effect: Effect | None = None  # what `estimate_effect` estimated
     segment_results: dict[Any, Result | None] | None = None
     segment_errors: dict[Any, str] = field(default_factory=dict)
+    segment: tuple[Log, Any] | None = None  # of a segment's result: the whole log, and the label
+    baseline: Baseline | None = None
+    leaves: pd.DataFrame | None = None
 
     @property
     def level(self) -> float:
@@ -78,12 +101,22 @@ class Result:
 
     @cached_property
     def estimate(self) -> Estimate:
-        return compute_estimate(self.score, self.confidence)
+        return self.estimate_at(self.confidence)
+
+    def estimate_at(self, confidence: Confidence) -> Estimate:
+        """Return the value, its interval at `confidence`, and its standard error."""
+        if self.is_risk_ratio:
+            return compute_risk_ratio(self.score, self.sides[1], confidence)
+        return compute_estimate(self.score, confidence)
+
+    @property
+    def is_risk_ratio(self) -> bool:
+        return self.effect is not None and self.effect.scale == "ratio"
 
     @property
     def value(self) -> float:
         """The expected reward per decision under the policy."""
-        return self.score.value
+        return self.estimate.value if self.is_risk_ratio else self.score.value
 
     @property
     def interval(self) -> tuple[float, float]:
@@ -101,8 +134,9 @@ class Result:
     @property
     def logged_value(self) -> float:
         """The mean logged reward, net of any costs: the value of the logging policy."""
-        offsets = self.log.metric.compute_offsets(self.log.labels)
-        return self.data.reward_mean + float(offsets @ self.data.logged_shares)
+        if self.effect is None:
+            return self.sides[1].value
+        return self.data.reward_mean + compute_mean_offset(self.data, True)
 
     @cached_property
     def gain(self) -> Estimate:
@@ -115,21 +149,33 @@ class Result:
         Parameters
         ----------
         other : Result
-            A result on the same log.
+            A policy's result on the same log, or the result of another of its segments.
         level : float, optional
             The confidence level; by default this result's.
 
         Returns
         -------
         Estimate
-            With an interval paired by row.
+            With an interval paired by row, or for segments, by cluster.
         """
         confidence = self.confidence if level is None else replace(self.confidence, level=level)
-        return compute_estimate(self._subtract(other), confidence)
+        if not self._is_other_segment(other):
+            return compute_estimate(self._subtract(other), confidence)
+        first, second = self.estimate_at(confidence), other.estimate_at(confidence)
+        return subtract_estimates(first, second, compute_correlation(self.score, other.score))
+
+    def _is_other_segment(self, other: Any) -> bool:
+        if self.segment is None or getattr(other, "segment", None) is None:
+            return False
+        (log, label), (other_log, other_label) = self.segment, other.segment
+        return log is other_log and label != other_label
 
     def _subtract(self, other: Result) -> Score:
         if not isinstance(other, Result) or self.effect or other.effect:
-            raise InputError("minus subtracts policy values. Pass two results of evaluate().")
+            raise InputError(
+                "minus subtracts policy values. Pass two results of evaluate(), or two "
+                "segments of one result."
+            )
         return self.score - other.score
 
     def with_level(self, level: float) -> Result:
@@ -156,6 +202,15 @@ class Result:
         ]
         table = pd.DataFrame(records, self.log.segment_labels, SEGMENT_COLUMNS, float)
         return table.assign(rows=table["rows"].astype("Int64"), supported=table["supported"] == 1)
+
+    @cached_property
+    def segment_test(self) -> EqualityTest | None:
+        """With `by`: the test that the supported segments have equal gains, or equal effects."""
+        results = [
+            each for each in (self.segment_results or {}).values() if each and each.supported
+        ]
+        estimates = [each.estimate if each.effect else each.gain for each in results]
+        return compute_equality_test(estimates, [each.gain_score for each in results], self.level)
 
     def compute_sensitivity(
         self,
@@ -191,7 +246,8 @@ class Result:
         overlap = self.score.overlap.findings or self.gain_score.overlap.findings
         if any(each.check == "propensities" for each in self.assessment.validity):
             overlap = []  # wrong propensities also make the sum of π/p fall short
-        return [*overlap, *self.assessment.findings]
+        has_remedy = overlap and self.effect is not None and self.effect.target != "overlap"
+        return [*overlap, *[OVERLAP_REMEDY] * bool(has_remedy), *self.assessment.findings]
 
     @property
     def supported(self) -> bool:
@@ -361,7 +417,11 @@ class Result:
 def _summarise_segment(result: Result, confidence: Confidence) -> dict[str, Any]:
     gain = compute_estimate(result.gain_score, confidence)
     figures = (
-        *(result.data.total_weight, result.value, *(gain if result.effect else result).interval),
+        *(
+            result.data.total_weight,
+            result.value,
+            *(result.estimate_at(confidence) if result.effect else result).interval,
+        ),
         *(result.standard_error, result.logged_value, gain.value, *gain.interval),
         *(result.effective_size, result.supported),
     )

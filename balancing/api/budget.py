@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 
 from balancing._arrays import Floats, find_non_finite, to_float_array
-from balancing.api.evaluation import validate_arguments
+from balancing.api.evaluation import prepare_metric, reject_ratio, validate_arguments
 from balancing.api.stages import analyse_view
 from balancing.data.alignment import find_action_columns, find_column_actions, to_matrix, to_table
+from balancing.data.costs import build_cost_matrix
 from balancing.data.encoded_block import EncodedBlock
 from balancing.data.evaluation import prepare_evaluation_data
 from balancing.data.log import Log
-from balancing.data.metrics import resolve_costs, select_metric
 from balancing.data.validators import to_series, validate_finite
 from balancing.decision.contrast import Contrast
 from balancing.errors import InputError, format_names
@@ -73,7 +73,7 @@ def compute_budget_curve(
     estimator = SNDR() if estimator is None else estimator
     validate_arguments(log, estimator)
     confidence = Confidence(level)
-    log = select_metric(log, metric, None, minimize)
+    log = prepare_metric(log, reject_ratio(metric), None, minimize)
     cost_matrix, base = _resolve_cost_matrix(log, costs, control)
     score_matrix = log.metric.sign * _to_action_matrix(log, scores, "scores", base)
     if np.ndim(scores) == 1 and len(log.labels) > 2:
@@ -124,11 +124,9 @@ def _resolve_cost_matrix(log: Log, costs: Any, control: Any) -> tuple[Floats, in
     """Return the (n, K) costs beyond the control's, and the control's index."""
     row_count, by_action = len(log.block), None
     if isinstance(costs, dict) or (np.ndim(costs) == 1 and len(costs) != row_count):
-        by_action = resolve_costs(log.action_space, costs)
+        by_action = (costs := build_cost_matrix(log, costs)).mean(axis=0)
     base = _find_control(log, control, by_action)
-    if by_action is not None:
-        costs = np.tile(by_action, (row_count, 1))
-    elif np.ndim(costs) == 0:
+    if np.ndim(costs) == 0:
         costs = np.full(row_count, costs)
     matrix = _to_action_matrix(log, costs, "costs", base)
     matrix = matrix - matrix[:, [base]]

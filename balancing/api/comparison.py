@@ -7,8 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from balancing.api.evaluation import validate_arguments
+from balancing.api.evaluation import prepare_metrics, validate_arguments
 from balancing.api.reporting import write_comparison_report
+from balancing.api.reweighting import attach_population
 from balancing.api.stages import run_stages
 from balancing.api.tables import build_comparison_table
 from balancing.data.evaluation import EncodingOptions, EvaluationData, prepare_evaluation_data
@@ -55,11 +56,12 @@ def evaluate_policies(
     estimators: Estimators,
     confidence: Confidence,
     by: Any = None,
+    population: Any = None,
 ) -> Iterator[tuple[Any, Result]]:
     """Yield the name and the result of each policy, by each estimator in turn."""
     if not isinstance(policies, Mapping) or not policies:
         raise InputError('policies must map names to policies, such as {"new": new, "old": old}.')
-    log = attach_segments(log, by)
+    log = attach_population(attach_segments(log, by), population, "population")
     estimators = list(_name_estimators(log, estimators).values())
     first: dict[EncodingOptions, EvaluationData] = {}
     for name, policy in policies.items():
@@ -79,11 +81,15 @@ def decide_by_estimator(
     confidence: Confidence,
     baseline: Any = None,
     by: Any = None,
+    population: Any = None,
 ) -> dict[Any, Decision]:
     """Evaluate `policies` on a view of the log for each metric, and decide by each estimator."""
     named = _name_estimators(logs[0], estimators)
     by_metric = [
-        [result for _, result in evaluate_policies(log, policies, named, confidence, by)]
+        [
+            result
+            for _, result in evaluate_policies(log, policies, named, confidence, by, population)
+        ]
         for log in logs
     ]
     runs = list(zip(*by_metric, strict=True))  # by policy, then by estimator
@@ -108,12 +114,13 @@ def compare(
     report: str | os.PathLike[str] | None = None,
     sequential: bool = False,
     cap: float | None = None,
+    population: Any = None,
 ) -> pd.DataFrame:
     """Evaluate several policies by several estimators.
 
     Parameters
     ----------
-    log, level, sequential
+    log, level, sequential, population
         As for `evaluate`.
     policies : mapping
         Policies by name, each as for `evaluate`.
@@ -122,7 +129,7 @@ def compare(
     baseline : hashable, optional
         A name in `policies`; by default the last.
     metrics : sequence, optional
-        Columns of the log's rewards, the primary one first. By default all of them.
+        Columns of the log's rewards or `Ratio`s, the primary one first. By default all columns.
     costs, cap
         As for `evaluate`. They apply to the primary metric.
     minimize, guardrails : sequence, optional
@@ -140,7 +147,8 @@ def compare(
         and their intervals are simultaneous over the metrics and the policies other than the
         baseline; `low` and `high` are marginal. `verdict` is "better", "worse", "inconclusive",
         "unsupported", "no interval" or "baseline", or on the primary metric "harms guardrail".
-        A single policy's verdict is against the logging policy.
+        `lift` is the difference over the baseline's value; it is NaN on a lazy log, or where that
+        value is near 0. A single policy's verdict and lift are against the logging policy.
     """
     if baseline is not None and baseline not in policies:
         raise InputError(f"baseline is {baseline!r}. Name one of {format_names(policies)}.")
@@ -151,8 +159,10 @@ def compare(
     estimators, confidence = _name_estimators(log, estimators), Confidence(level, sequential)
     if report is not None:
         validate_output_path(report, log.paths)
-    logs = select_metric_logs(log, metrics, costs, minimize, guardrails, cap)
-    decisions = decide_by_estimator(logs, policies, estimators, confidence, baseline, by)
+    logs = prepare_metrics(select_metric_logs(log, metrics, costs, minimize, guardrails), cap)
+    decisions = decide_by_estimator(
+        logs, policies, estimators, confidence, baseline, by, population
+    )
     if report is not None:
         write_comparison_report(decisions, report)
     return build_comparison_table(decisions)

@@ -1,16 +1,19 @@
 """`evaluate`, `evaluate_path` and `estimate_effect`."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from balancing.api.reweighting import attach_population, weight_observed_rows
 from balancing.api.stages import build_result, run_stages
 from balancing.api.tables import build_path_table
+from balancing.data.cap import apply_cap
 from balancing.data.evaluation import prepare_evaluation_data
 from balancing.data.log import Log
-from balancing.data.metrics import select_metric
+from balancing.data.metrics import Ratio, select_metric
 from balancing.data.policy import ContextFreePolicy
 from balancing.data.segments import attach_segments
 from balancing.errors import InputError, format_names
@@ -23,7 +26,8 @@ from balancing.qp.path import validate_lam_grid
 from balancing.qp.solvers.auto import prefer_newton
 from balancing.result import Effect, Result
 
-TARGETS = ("all", "treated", "control")
+TARGETS = ("all", "treated", "control", "overlap")
+SCALES = ("difference", "ratio")
 DEFAULT_LAMS = tuple(np.geomspace(1e-2, 1e4, 13).tolist())
 
 
@@ -39,6 +43,7 @@ def evaluate(
     by: Any = None,
     sequential: bool = False,
     cap: float | None = None,
+    population: Any = None,
 ) -> Result:
     """Estimate the reward per decision that a policy would have earned.
 
@@ -53,10 +58,11 @@ def evaluate(
         By default `FCB()`.
     level : float, default=0.95
         The confidence level of the intervals.
-    metric : hashable, optional
-        A column of the log's rewards; by default the first.
+    metric : hashable or Ratio, optional
+        A column of the log's rewards, or a ratio of two; by default the first.
     costs : mapping, optional
-        The cost of each action, by label, in the metric's units. The value is net of them.
+        The cost of each action, by label, in the metric's units: a number, or by row an array or
+        a column's name. The value is net of them.
     minimize : bool, default=False
         Whether lower values are better. This sets the verdict, and adds the costs.
     by : str or array-like of shape (n,), optional
@@ -67,6 +73,8 @@ def evaluate(
     cap : float, optional
         A quantile, such as 0.99, to which larger rewards are reduced. The estimand is then the
         mean of the capped metric, and `result.notes` states the cap.
+    population : DataFrame or array, optional
+        A sample of the contexts of another population, on which to estimate the value.
 
     Returns
     -------
@@ -82,9 +90,37 @@ def evaluate(
     estimator = FCB() if estimator is None else estimator
     validate_arguments(log, estimator)
     confidence = Confidence(level, sequential)
-    log = attach_segments(select_metric(log, metric, costs, minimize, cap), by)
+    log = attach_segments(prepare_metric(log, metric, costs, minimize, cap), by)
+    log = attach_population(log, population, "population")
     data = prepare_evaluation_data(log, policy, estimator.encoding_options)
     return run_stages(data, estimator, confidence)
+
+
+def prepare_metric(
+    log: Log,
+    metric: Any = None,
+    costs: Any = None,
+    minimize: bool = False,
+    cap: float | None = None,
+) -> Log:
+    """Return the view of `log` on which one metric is analysed."""
+    return apply_cap(weight_observed_rows(select_metric(log, metric, costs, minimize)), cap)
+
+
+def reject_ratio(metric: Any) -> Any:
+    """Return `metric`, unless it is a `Ratio`, which is no sum over rows."""
+    if isinstance(metric, Ratio):
+        raise InputError(
+            "metric is a Ratio, which only evaluate, compare and estimate_effect take. Pass one "
+            "column, such as its numerator."
+        )
+    return metric
+
+
+def prepare_metrics(logs: Sequence[Log], cap: float | None) -> list[Log]:
+    """Prepare the views of `select_metric_logs`. `cap` applies to the first."""
+    first, *others = map(weight_observed_rows, logs)
+    return [apply_cap(first, cap), *others]
 
 
 def validate_arguments(log: Log, estimator: Estimator) -> None:
@@ -120,7 +156,7 @@ def evaluate_path(
         raise InputError(f"{estimator!r} has no λ. Pass FCB(), FCB.paper() or CB().")
     estimator = replace(estimator, solver=prefer_newton(estimator.solver))  # type: ignore[type-var]
     validate_arguments(log, estimator)
-    confidence = Confidence(level)
+    confidence, log = Confidence(level), prepare_metric(log)
     data = prepare_evaluation_data(log, policy, estimator.encoding_options)
     predictions = fit_nuisance_models(data, estimator.specify_models(log))
     solve_at = estimator.prepare_path(data, predictions)
@@ -135,7 +171,7 @@ def estimate_effect(
     log: Log,
     treatment: Any,
     control: Any,
-    target: Literal["all", "treated", "control"] = "all",
+    target: Any = "all",
     *,
     estimator: Estimator | None = None,
     level: float = 0.95,
@@ -145,6 +181,7 @@ def estimate_effect(
     by: Any = None,
     sequential: bool = False,
     cap: float | None = None,
+    scale: str = "difference",
 ) -> Result:
     """Estimate the mean reward under `treatment` minus that under `control`.
 
@@ -153,31 +190,37 @@ def estimate_effect(
     log : Log
     treatment, control : hashable
         Two logged actions.
-    target : {"all", "treated", "control"}, default="all"
-        Whose average effect to estimate. For "all", the interval is for the population. For the
-        others it is for the log's own rows that took that action, given their contexts.
+    target : {"all", "treated", "control", "overlap"} or DataFrame, default="all"
+        Whose average effect to estimate. "overlap" weights the rows by p(1 − p), and a table has
+        the contexts of another population. For "treated" and "control", the interval is for the
+        log's own rows that took that action, given their contexts.
+    scale : {"difference", "ratio"}, default="difference"
+        With "ratio", `value` is the mean under `treatment` divided by that under `control`.
     estimator, level, metric, costs, minimize, by, sequential, cap
         As for `evaluate`.
 
     Returns
     -------
     Result
-        `value` is the effect, `weights` are negative for the control, and `gain` equals the effect.
+        `value` is the effect, `weights` are negative for the control, and `gain` is the difference.
     """
     estimator = FCB() if estimator is None else estimator
     validate_arguments(log, estimator)
     confidence = Confidence(level, sequential)
-    log = attach_segments(select_metric(log, metric, costs, minimize, cap), by)
-    if target not in TARGETS:
-        raise InputError(f"target is {target!r}. Use {format_names(TARGETS)}.")
-    first, second, group = Effect(treatment, control, target).find_actions(log)
-    for argument, label, index in (("treatment", treatment, first), ("control", control, second)):
-        if index < 0:
-            raise InputError(f"{argument} is {label!r}. Name one of {format_names(log.labels)}.")
-    if first == second:
-        raise InputError(f"treatment and control are both {treatment!r}. Name two actions.")
-    effect = Effect(log.labels[first], log.labels[second], target)
+    log = attach_segments(prepare_metric(log, metric, costs, minimize, cap), by)
+    table, target = (target, "population") if np.ndim(target) == 2 else (None, target)
+    if table is None and not (isinstance(target, str) and target in TARGETS):
+        raise InputError(f"target is {target!r:.80}. Use {format_names(TARGETS)}, or a table.")
+    if scale not in SCALES:
+        raise InputError(f"scale is {scale!r}. Use {format_names(SCALES)}.")
+    first, second = log.action_space.find_pair(treatment, control)
+    effect = Effect(log.labels[first], log.labels[second], target, scale)
+    log = attach_population(log, table, "target")
     # This policy tells the models which actions matter. Each side then binds its own target.
     policy = ContextFreePolicy(effect[:2], follows_availability=True)
-    data = prepare_evaluation_data(log, policy, estimator.encoding_options, group)
-    return run_stages(data, estimator, confidence, effect)
+    data = prepare_evaluation_data(
+        log, policy, estimator.encoding_options, effect.find_actions(log)[2]
+    )
+    result = run_stages(data, estimator, confidence, effect)
+    _ = result.value  # a ratio to a control's mean of 0 is refused now, and not on first use
+    return result

@@ -1,5 +1,6 @@
 """`learn` and `evaluate_learner`: evaluate learned policies on rows outside their training data."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -7,11 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.base import clone
 
-from balancing.api.evaluation import evaluate, validate_arguments
+from balancing.api.evaluation import prepare_metric, reject_ratio, validate_arguments
+from balancing.api.held_out import estimate_leaf_effects, evaluate_held_out, resolve_baseline
 from balancing.api.stages import analyse_view, build_result
+from balancing.data.costs import build_cost_matrix
 from balancing.data.evaluation import prepare_evaluation_data
 from balancing.data.log import Log
-from balancing.data.metrics import resolve_costs, select_metric
+from balancing.data.metrics import attach_costs
 from balancing.data.row_sketch import sketch_rows
 from balancing.errors import InputError
 from balancing.estimators.base import Estimator
@@ -21,6 +24,7 @@ from balancing.learning.base import PolicyLearner
 from balancing.learning.crossfit import assign_folds, cross_fit_policy
 from balancing.learning.holdout import LogSplit, split_log
 from balancing.learning.poem import NormPOEM
+from balancing.learning.tree.estimator import PolicyTree
 from balancing.nuisance.fitting import fit_nuisance_models
 from balancing.result import Result
 
@@ -41,6 +45,7 @@ def learn(
     metric: Any = None,
     costs: Any = None,
     minimize: bool = False,
+    baseline: Any = None,
 ) -> Learned:
     """Fit a policy on some rows, and evaluate it on the held-out rows.
 
@@ -58,13 +63,16 @@ def learn(
         Seeds the split and the default learner.
     metric, costs, minimize
         As for `evaluate`. `costs` is by default the learner's.
+    baseline : policy, "random" or "logging", optional
+        What the verdict is against. "random" takes the learned policy's actions regardless of the
+        contexts, at the same cost. It is the default under a budget, and "logging" otherwise.
 
     Returns
     -------
     policy : PolicyTree, POEM or NormPOEM
         The fitted learner.
     result : Result
-        Its value on the held-out rows.
+        Its value on the held-out rows, with its `baseline` and a tree's `leaves`.
     held_out : array of bool, shape (n,)
         The mask of the held-out rows. An aggregated row that is split between the two parts is
         False.
@@ -77,18 +85,28 @@ def learn(
             f"learner is {learner!r}. Pass an instance of NormPOEM, POEM or PolicyTree, or use "
             "evaluate_learner for a function."
         )
-    log, learner = synchronise_costs(select_metric(log, metric, costs, minimize), learner)
-    return learn_on_split(log, learner, split_log(log, holdout, random_state), confidence.level)
+    log, learner = synchronise_costs(
+        prepare_metric(log, reject_ratio(metric), costs, minimize), learner
+    )
+    split = split_log(log, holdout, random_state)
+    policy, (result,) = learn_on_split([log], learner, split, baseline, confidence.level)
+    return Learned(policy, result, split.is_held_out)
 
 
-def learn_on_split(log: Log, learner: PolicyLearner, split: LogSplit, level: float) -> Learned:
-    """Fit a clone of `learner` on one part of `log`, and evaluate it on the other."""
-    policy = _fit_learner(learner, split.training)
+def learn_on_split(
+    logs: Sequence[Log], learner: PolicyLearner, split: LogSplit, baseline: Any, level: float
+) -> tuple[Any, list[Result]]:
+    """Fit a clone of `learner` on one part of the first metric, and evaluate each on the other."""
+    log, policy = logs[0], _fit_learner(learner, split.training)
     tables = sketch_rows(log.contexts, log.block).tables
     checksums = tuple(table.checksum for table in tables.values())
-    result = evaluate(split.held_out, policy, None, level)
+    reference = resolve_baseline(log, split, policy, baseline)
+    views = split.held_out, *map(split.select_held_out, logs[1:])
+    results = [evaluate_held_out(view, policy, reference, level) for view in views]
+    if isinstance(policy, PolicyTree):
+        results[0] = replace(results[0], leaves=estimate_leaf_effects(policy, results[0]))
     policy.training_rows_ = replace(policy.training_rows_, source_checksums=checksums)
-    return Learned(policy, result, split.is_held_out)
+    return policy, results
 
 
 def evaluate_learner(
@@ -135,7 +153,7 @@ def evaluate_learner(
             f"learner is {learner!r:.80}. Pass an instance of PolicyTree, NormPOEM or POEM, or a "
             "function from a training Log to a policy."
         )
-    log = select_metric(log, metric, costs, minimize)
+    log = prepare_metric(log, reject_ratio(metric), costs, minimize)
     if isinstance(learner, PolicyLearner):
         log, template = synchronise_costs(log, learner)
         learner = partial(_fit_learner, template)
@@ -156,17 +174,17 @@ def synchronise_costs(log: Log, learner: PolicyLearner) -> tuple[Log, PolicyLear
     """Give the log's metric and a learner that has a `costs` parameter the same costs."""
     if "costs" not in (parameters := learner.get_params()):
         return log, learner
-    metric = log.metric
-    if parameters["costs"] is None:
-        return log, clone(learner).set_params(costs=dict(metric.costs) or None)
-    costs = resolve_costs(log.action_space, parameters["costs"]).tolist()
-    if metric.costs and costs != resolve_costs(log.action_space, metric.costs).tolist():
-        raise InputError(
-            f"costs is {metric.costs!r}, but the learner's are {parameters['costs']!r}. "
-            "Pass them only once."
-        )
-    log = select_metric(log, metric.name, costs, metric.minimize)
-    return log, clone(learner).set_params(costs=dict(log.metric.costs))
+    if (costs := parameters["costs"]) is not None:
+        matrix = build_cost_matrix(log, costs)
+        if log.metric.costs and not np.array_equal(matrix, build_cost_matrix(log)):
+            raise InputError(
+                f"costs is {log.metric.costs!r}, but the learner's are {costs!r:.80}. "
+                "Pass them only once."
+            )
+        log = attach_costs(log, costs)
+    # Costs by row stay with the log, which selects them together with its rows.
+    constants = None if log.metric.row_cost_labels else dict(log.metric.costs) or None
+    return log, clone(learner).set_params(costs=constants)
 
 
 def _fit_learner(learner: PolicyLearner, log: Log) -> PolicyLearner:

@@ -9,20 +9,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from balancing.api.stages import analyse_view, build_result
+from balancing.api.stages import build_result, run_stages
 from balancing.api.tables import build_comparison_table, build_path_table
-from balancing.data.evaluation import EvaluationData, prepare_evaluation_data
+from balancing.data.evaluation import prepare_evaluation_data
 from balancing.data.policy import CONSTANT_POLICY_PREFIX
 from balancing.decision.contrast import SingleActionComparison, compare_single_actions
 from balancing.decision.ranking import Decision, decide_policies, decide_results
 from balancing.errors import InputError, SolverError
 from balancing.estimators.balancer import Balancer
-from balancing.estimators.base import Estimator
 from balancing.estimators.baselines import SNDR, SNIPS
-from balancing.inference.confidence import Confidence
+from balancing.inference.weighting import project_on_population
 from balancing.io.output import write_atomically
-from balancing.nuisance.fitting import fit_nuisance_models
 from balancing.qp.solvers.auto import prefer_newton
+from balancing.report.sentences import format_leaves
 from balancing.result import Result
 
 MAX_SINGLE_ACTIONS = 20  # each constant policy costs one evaluation
@@ -33,6 +32,9 @@ def write_metrics_report(results: Sequence[Result], path: str | os.PathLike[str]
     decision, result = decide_results(results), results[0]
     if result.effect is not None:
         _write_page(decision, None, path)
+        return
+    if result.baseline is not None:
+        _write_page(decision, build_comparison_table({result.estimator.name: decision}), path)
         return
     name = decision.top_candidate.name
     decisions = {
@@ -58,17 +60,13 @@ def _write_page(
     with write_atomically(path, result.log.paths) as temporary_path:
         content = PageContent(decision, comparison_table, _compute_lam_sensitivity(result))
         if hasattr(type(result.data.policy), "format_rules"):
-            rules = result.data.policy.format_rules()
+            rules = (
+                result.data.policy.format_rules()
+                if result.leaves is None
+                else format_leaves(result.leaves)
+            )
             content = replace(content, rules=rules, single_action=_evaluate_single_actions(result))
         temporary_path.write_text(render_page(content), encoding="utf-8")
-
-
-def _evaluate_whole_log(
-    data: EvaluationData, estimator: Estimator, confidence: Confidence
-) -> Result:
-    """Like `run_stages`, but without the segments."""
-    predictions = fit_nuisance_models(data, estimator.specify_models(data.log))
-    return analyse_view(estimator, confidence, data, predictions)
 
 
 def _compute_cross_checks(result: Result) -> list[Result]:
@@ -78,7 +76,10 @@ def _compute_cross_checks(result: Result) -> list[Result]:
     estimators = [each for each in (SNDR(), SNIPS()) if each.name != result.estimator.name]
     if data.pooled_actions is not None and data.pooled_actions.unlogged_labels:
         estimators = [each for each in estimators if each.encoding_options.pools_actions]
-    return [_evaluate_whole_log(data, estimator, result.confidence) for estimator in estimators]
+    return [
+        run_stages(data, estimator, result.confidence, has_segments=False)
+        for estimator in estimators
+    ]
 
 
 def _evaluate_single_actions(result: Result) -> SingleActionComparison | None:
@@ -89,7 +90,9 @@ def _evaluate_single_actions(result: Result) -> SingleActionComparison | None:
         with suppress(InputError):  # the action is unavailable on some rows
             policy = f"{CONSTANT_POLICY_PREFIX}{label}"
             data = prepare_evaluation_data(log, policy, estimator.encoding_options)
-            results_by_action[label] = _evaluate_whole_log(data, estimator, result.confidence)
+            results_by_action[label] = run_stages(
+                data, estimator, result.confidence, has_segments=False
+            )
     return compare_single_actions(result, results_by_action) if results_by_action else None
 
 
@@ -98,12 +101,15 @@ def _compute_lam_sensitivity(result: Result) -> pd.DataFrame | None:
     estimator = result.estimator
     if not isinstance(estimator, Balancer) or not (lam := result.settings.get("lam")):
         return None
+    if result.log.metric.ratio is not None:  # its denominator has a λ of its own
+        return None
     estimator = replace(estimator, solver=prefer_newton(estimator.solver))  # type: ignore[type-var]
     (solved,) = (each for each in result.weightings if not each.is_observed)
     solve_at, results = estimator.prepare_path(solved.data, solved.predictions), [result]
     for power in (2, -2) if result.log.lazy else (2, 1, -1, -2):
         with suppress(SolverError):  # raw moments may not be certifiable at a small λ
             other = replace(solve_at(lam * 10.0**power), fitting_variance=solved.fitting_variance)
+            other = project_on_population(other)
             weightings = [other if each is solved else each for each in result.weightings]
             arguments = result.data, weightings, result.effect, result.assessment.validity
             results.append(build_result(estimator, result.confidence, *arguments))

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from balancing.data.blocks import compute_totals
-from balancing.data.evaluation import EvaluationData
+from balancing.data.evaluation import EvaluationData, prepare_evaluation_data
+from balancing.data.metrics import select_denominator
 from balancing.errors import InputError
 from balancing.estimators.base import Estimator
 from balancing.inference.confidence import Confidence
@@ -12,7 +13,7 @@ from balancing.inference.diagnostics import compute_diagnostics
 from balancing.inference.findings import Finding
 from balancing.inference.score import Score
 from balancing.inference.target import Target, select_segment
-from balancing.inference.weighting import Weighting, weight_logged_rows
+from balancing.inference.weighting import Weighting, project_on_population, weight_logged_rows
 from balancing.nuisance.base import NuisancePredictions
 from balancing.nuisance.fitting import fit_nuisance_models
 from balancing.progress import report_stage
@@ -20,25 +21,78 @@ from balancing.result import Effect, Result
 
 
 def run_stages(
-    data: EvaluationData, estimator: Estimator, confidence: Confidence, effect: Effect | None = None
+    data: EvaluationData,
+    estimator: Estimator,
+    confidence: Confidence,
+    effect: Effect | None = None,
+    has_segments: bool = True,
+) -> Result:
+    """Analyse the data's metric. A ratio takes a second analysis, of its denominator."""
+    arguments = estimator, confidence, effect, has_segments
+    result = _analyse_metric(data, *arguments)
+    if (ratio := data.log.metric.ratio) is None:
+        return result
+    group = () if effect is None else effect.find_actions(data.log)[2]
+    log, options = select_denominator(data.log), estimator.encoding_options
+    denominator = _analyse_metric(
+        prepare_evaluation_data(log, data.policy, options, group), *arguments
+    )
+    return _divide_results(result, denominator, ratio.centre)
+
+
+def _analyse_metric(
+    data: EvaluationData,
+    estimator: Estimator,
+    confidence: Confidence,
+    effect: Effect | None,
+    has_segments: bool,
 ) -> Result:
     """Analyse the whole log, and then each of its segments with the same models."""
-    group = None if effect is None else effect.find_actions(data.log)[2]
+    group = () if effect is None else effect.find_actions(data.log)[2]
     predictions = fit_nuisance_models(
         data, estimator.specify_models(data.log)._replace(group=group)
     )
     result = analyse_view(estimator, confidence, data, predictions, effect)
-    if (labels := data.log.segment_labels) is None:
+    if (labels := data.log.segment_labels) is None or not has_segments:
         return result
     segments, errors, validity = dict.fromkeys(labels), {}, result.assessment.validity
     for index, label in enumerate(labels):
         try:
             with report_stage(f"segment {index + 1} of {len(labels)}"):
                 view = select_segment(data, predictions, index)
-                segments[label] = analyse_view(estimator, confidence, *view, effect, validity)
+                segment = analyse_view(estimator, confidence, *view, effect, validity)
+                _ = segment.value  # a risk ratio may not exist
+                segments[label] = replace(segment, segment=(data.log, label))
         except InputError as error:  # the segment lacks an action, or has too few rows or clusters
             errors[label] = str(error)
     return replace(result, segment_results=segments, segment_errors=errors)
+
+
+def _divide_results(result: Result, denominator: Result, centre: float) -> Result:
+    first, second = (
+        side.linearise_ratio(other, centre)
+        for side, other in zip(result.sides, denominator.sides, strict=True)
+    )
+    segments, errors = (
+        result.segment_results and {**result.segment_results},
+        {**result.segment_errors},
+    )
+    for label, segment in (result.segment_results or {}).items():
+        assert segments is not None and denominator.segment_results is not None
+        other, segments[label] = denominator.segment_results[label], None
+        try:
+            segments[label] = segment and other and _divide_results(segment, other, centre)
+        except InputError as error:
+            errors[label] = str(error)
+    gain = first - second
+    return replace(
+        result,
+        sides=(first, second),
+        score=gain if result.effect else first,
+        gain_score=gain,
+        segment_results=segments,
+        segment_errors=errors,
+    )
 
 
 def analyse_view(
@@ -49,27 +103,24 @@ def analyse_view(
     effect: Effect | None = None,
     validity: list[Finding] | None = None,
 ) -> Result:
-    """Estimate `effect`, or the value of the data's target. `validity` is from the whole log."""
+    """Estimate `effect`, or the value of the data's policy. `validity` is from the whole log."""
     with report_stage("computing weights"):
         if effect is None:
-            weightings = [estimator.compute_weights(data, predictions)]
+            weightings = [estimator.compute_weights(*Target().bind(data, predictions))]
         else:
-            *actions, group = effect.find_actions(data.log)
-            weightings = [_weight_action(estimator, data, predictions, k, group) for k in actions]
+            actions = effect.find_actions(data.log)[:2]
+            weightings = [_weight_action(estimator, data, predictions, k) for k in actions]
+    weightings = list(map(project_on_population, weightings))
     return build_result(estimator, confidence, data, weightings, effect, validity)
 
 
 def _weight_action(
-    estimator: Estimator,
-    data: EvaluationData,
-    predictions: NuisancePredictions,
-    action: int,
-    group: int | None,
+    estimator: Estimator, data: EvaluationData, predictions: NuisancePredictions, action: int
 ) -> Weighting:
     """A group's own action is observed on it, unless its rows must be weighted to a model of it."""
-    is_observed = action == group and not predictions.has_separate_memberships
+    is_observed = predictions.group == (action,) and not predictions.has_separate_memberships
     compute_weights = weight_logged_rows if is_observed else estimator.compute_weights
-    return compute_weights(*Target.from_action(action, group).bind(data, predictions))
+    return compute_weights(*Target.from_action(action).bind(data, predictions))
 
 
 @report_stage("checking support")
@@ -82,13 +133,13 @@ def build_result(
     validity: list[Finding] | None = None,
 ) -> Result:
     """Form the scores, and compute all their sums and the diagnostics' in one pass."""
-    score = Score.from_weighting(weightings[0])
+    first = weightings[0]
     if effect is None:
-        gain = score - Score.from_weighting(weight_logged_rows(data, weightings[0].predictions))
+        second = project_on_population(weight_logged_rows(first.data, first.predictions))
     else:
-        score = gain = score - Score.from_weighting(weightings[1])
-    compute_totals(
-        *dict.fromkeys(each.sums for each in (score, gain)), *(each.sums for each in weightings)
-    )
-    diagnostics = compute_diagnostics(weightings, validity)
-    return Result(estimator, confidence, data, weightings, score, gain, diagnostics, effect)
+        second = weightings[1]
+    sides = Score.from_weighting(first), Score.from_weighting(second)
+    gain = sides[0] - sides[1]
+    compute_totals(gain.sums, *(each.sums for each in sides), *(each.sums for each in weightings))
+    diagnostics, score = compute_diagnostics(weightings, validity), gain if effect else sides[0]
+    return Result(estimator, confidence, data, weightings, sides, score, gain, diagnostics, effect)

@@ -17,7 +17,7 @@ def save(content: Any, path: str | os.PathLike[str]) -> None:
 
     Parameters
     ----------
-    content : PolicyTree, POEM, NormPOEM, Problem or Solution
+    content : PolicyTree, POEM, NormPOEM, EffectModel, Problem or Solution
     path : str or path-like
         The file, which is replaced atomically.
 
@@ -51,7 +51,7 @@ def load(path: str | os.PathLike[str]) -> Any:
 
     Returns
     -------
-    PolicyTree, POEM, NormPOEM, Problem or Solution
+    PolicyTree, POEM, NormPOEM, EffectModel, Problem or Solution
 
     Raises
     ------

@@ -1,6 +1,6 @@
 """Several results as one DataFrame."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,11 +28,12 @@ def build_comparison_table(decisions: Mapping[Any, Decision]) -> pd.DataFrame:
 
 def _build_row(decision: Decision, name: Any, metric_index: int) -> dict[str, Any]:
     result, is_single = decision.results[name][metric_index], len(decision.results) == 1
-    difference, verdict = ZERO_DIFFERENCE, BASELINE_VERDICT
+    difference, verdict, lift = ZERO_DIFFERENCE, BASELINE_VERDICT, ZERO_DIFFERENCE[:2]
     if candidate := next((each for each in decision.candidates if each.name == name), None):
         verdict = candidate.get_verdict(metric_index).value
-        if not is_single:
-            difference = candidate.contrasts[metric_index].difference
+        contrast = candidate.contrasts[metric_index]
+        difference = difference if is_single else contrast.difference
+        lift = (not result.log.lazy and contrast.lift) or (np.nan, (np.nan, np.nan))
     gain = Contrast(result, None, decision.top_candidate.primary.confidence).difference
     return {
         "value": result.value,
@@ -46,12 +47,13 @@ def _build_row(decision: Decision, name: Any, metric_index: int) -> dict[str, An
         "supported": result.supported,
         "metric": result.metric,
         "verdict": verdict,
+        **_flatten_difference("lift", lift),
     }
 
 
-def _flatten_difference(name: str, difference: Estimate) -> dict[str, float]:
-    low, high = difference.interval
-    return {name: difference.value, f"{name}_low": low, f"{name}_high": high}
+def _flatten_difference(name: str, difference: Sequence[Any]) -> dict[str, float]:
+    value, (low, high), *_ = difference
+    return {name: value, f"{name}_low": low, f"{name}_high": high}
 
 
 def build_path_table(results: Iterable[Result]) -> pd.DataFrame:

@@ -17,6 +17,7 @@ from balancing.io.new_rows import NewRows, read_new_rows
 from balancing.io.output import validate_output_path
 from balancing.io.write import escape_formulas, validate_table_suffix, write_table
 from balancing.learning.base import PolicyLearner
+from balancing.learning.effect.estimator import EffectModel
 from balancing.learning.poem import POEM
 from balancing.progress import show_progress
 from balancing.report import text
@@ -55,15 +56,20 @@ def run_command(options: Namespace) -> None:
             f"{formula_count:,}. Write .parquet to keep them unchanged.",
             stacklevel=1,
         )
-    print(text.escape_control_characters(f"Wrote {len(table):,} decisions to {options.output}."))
+    noun = "effects" if isinstance(policy, EffectModel) else "decisions"
+    print(text.escape_control_characters(f"Wrote {len(table):,} {noun} to {options.output}."))
     counts = decisions.get("action", pd.Series()).value_counts()
     for action, count in counts.head(MAX_LISTED_ACTIONS).items():
         print(f"  {text.escape_control_characters(action)}: {count:,} ({count / len(table):.1%})")
 
 
-def _compute_decisions(policy: PolicyLearner, rows: NewRows) -> pd.DataFrame:
-    """Return each row's most probable action, and the probabilities of a stochastic policy."""
+def _compute_decisions(policy: PolicyLearner | EffectModel, rows: NewRows) -> pd.DataFrame:
+    """Return each row's effect, or its most probable action and any probabilities."""
     contexts = rows.contexts.reindex(columns=policy.context_names_)  # the others are unused
+    if isinstance(policy, EffectModel):
+        if rows.available is not None:
+            raise InputError("--available applies to a policy. Omit it for an EffectModel.")
+        return pd.DataFrame({"effect": policy.predict(contexts)})
     probabilities = policy.predict_proba(contexts, rows.available)
     actions = pd.Series(policy.classes_[probabilities.argmax(axis=1)], name="action")
     actions = actions.astype(str) if actions.dtype == object else actions  # mixed types

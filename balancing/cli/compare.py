@@ -5,7 +5,7 @@ from argparse import Namespace
 from balancing.api.comparison import decide_by_estimator, deduplicate_names
 from balancing.api.reporting import write_comparison_report
 from balancing.api.tables import build_comparison_table
-from balancing.cli.logs import open_metric_logs
+from balancing.cli.logs import open_metric_logs, read_population
 from balancing.cli.options import build_estimators, validate_outputs
 from balancing.cli.policies import list_policy_paths, parse_named_policies, resolve_policy_argument
 from balancing.errors import InputError, suggest_name
@@ -41,6 +41,7 @@ def run_command(options: Namespace) -> None:
             Confidence(options.level, options.sequential),
             options.baseline,
             options.by,
+            read_population(logs[0], options),
         )
         decision, table = next(iter(decisions.values())), build_comparison_table(decisions)
         if options.report:

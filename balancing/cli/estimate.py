@@ -7,9 +7,10 @@ import pandas as pd
 
 from balancing.api.evaluation import estimate_effect, evaluate
 from balancing.api.reporting import write_metrics_report
-from balancing.cli.logs import open_metric_logs
+from balancing.cli.logs import open_metric_logs, read_population
 from balancing.cli.options import build_estimators, validate_outputs
 from balancing.cli.policies import list_policy_paths, resolve_policy_argument
+from balancing.errors import InputError
 from balancing.io.write import write_table
 from balancing.progress import show_progress
 from balancing.report.record import build_metrics_record, format_json
@@ -21,11 +22,16 @@ def run_command(options: Namespace) -> None:
     policy_paths = list_policy_paths([options.policy] if "policy" in options else [])
     input_paths = validate_outputs(options, "weights", other_inputs=policy_paths)
     with open_metric_logs(options) as logs:
+        population = read_population(logs[0], options)
         if "policy" in options:
-            estimate = partial(evaluate, policy=resolve_policy_argument(logs[0], options.policy))
+            policy = resolve_policy_argument(logs[0], options.policy)
+            estimate = partial(evaluate, policy=policy, population=population)
         else:
-            arguments = {name: vars(options)[name] for name in ("treatment", "control", "target")}
-            estimate = partial(estimate_effect, **arguments)
+            arguments = {name: vars(options)[name] for name in ("treatment", "control", "scale")}
+            if population is not None and options.target != "all":
+                raise InputError("--population replaces --target. Pass only one.")
+            target = options.target if population is None else population
+            estimate = partial(estimate_effect, target=target, **arguments)
         with show_progress("Evaluating"):
             results = [
                 estimate(

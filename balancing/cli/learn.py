@@ -2,21 +2,18 @@
 
 import warnings
 from argparse import Namespace
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from balancing._validation import validate_number
-from balancing.api.evaluation import evaluate
 from balancing.api.learning import learn_on_split, synchronise_costs
 from balancing.api.reporting import write_metrics_report
-from balancing.api.storage import save, validate_policy_suffix
+from balancing.api.storage import save
 from balancing.cli.logs import load_metric_logs
-from balancing.cli.options import validate_outputs
+from balancing.cli.options import validate_outputs, validate_save_path
+from balancing.cli.policies import list_policy_paths, resolve_policy_argument
 from balancing.errors import InputError
-from balancing.io.discovery import reject_output_in_dataset
-from balancing.io.output import validate_output_path
 from balancing.io.write import write_table
 from balancing.learning.base import PolicyLearner
 from balancing.learning.holdout import split_log
@@ -25,22 +22,32 @@ from balancing.learning.tree.estimator import PolicyTree
 from balancing.progress import show_progress
 from balancing.report import text
 from balancing.report.record import build_metrics_record, format_json
+from balancing.report.sentences import format_leaves
 from balancing.report.summary import format_metric_results
+from balancing.result import Result
 
 TREE_OPTIONS = ("max_depth", "min_samples_leaf", "budget")
 
 
 def run_command(options: Namespace) -> None:
-    learner, input_paths = _build_learner(options), validate_outputs(options, "output")
+    learner, input_paths = (
+        _build_learner(options),
+        validate_outputs(
+            options, "output", other_inputs=list_policy_paths(filter(None, [options.baseline]))
+        ),
+    )
     if options.save:
-        _validate_save_path(options, input_paths)
+        validate_save_path(options, input_paths)
     log, *other_logs = load_metric_logs(options, lazy=False)
     with show_progress("Learning"):
         log, learner = synchronise_costs(log, learner)
         split = split_log(log, options.holdout, options.seed)
-        policy, result, held_out = learn_on_split(log, learner, split, options.level)
-        views = map(split.select_held_out, other_logs)
-        results = [result, *(evaluate(view, policy, None, options.level) for view in views)]
+        baseline = options.baseline
+        if baseline not in (None, "logging", "random"):
+            baseline = resolve_policy_argument(log, baseline)
+        policy, results = learn_on_split(
+            [log, *other_logs], learner, split, baseline, options.level
+        )
     if other_logs and split.held_out_counts is not None:
         warnings.warn(
             "The other metrics use the mean of each aggregated row, which includes its training "
@@ -53,10 +60,12 @@ def run_command(options: Namespace) -> None:
     if options.output:
         columns = [f"pi_{action}" for action in policy.classes_]
         table = pd.DataFrame(policy.predict_log_rows(log), columns=columns)
-        write_table(table.assign(held_out=held_out), options.output, input_paths)
+        write_table(table.assign(held_out=split.is_held_out), options.output, input_paths)
     if options.report:
         write_metrics_report(results, options.report)
-    record = {"name": options.learner, "rows": split.training.row_count} | _describe_policy(policy)
+    record = {"name": options.learner, "rows": split.training.row_count} | _describe_policy(
+        policy, results[0]
+    )
     if options.json:
         print(format_json(build_metrics_record(results) | {"learner": record}))
     else:
@@ -77,17 +86,11 @@ def _build_learner(options: Namespace) -> PolicyLearner:
     return (POEM if options.learner == "poem" else NormPOEM)(random_state=options.seed)
 
 
-def _validate_save_path(options: Namespace, input_paths: list[Path]) -> None:
-    validate_policy_suffix(options.save)
-    others = [validate_output_path(path) for path in (options.output, options.report) if path]
-    if validate_output_path(options.save, input_paths) in others:
-        raise InputError(f"Two outputs have the path {options.save}. Use distinct paths.")
-    reject_output_in_dataset(options.save, options.log)
-
-
-def _describe_policy(policy: PolicyTree | POEM) -> dict[str, Any]:
+def _describe_policy(policy: PolicyTree | POEM, result: Result) -> dict[str, Any]:
     if isinstance(policy, PolicyTree):
-        return {"rules": policy.format_rules(), "mean_cost": policy.mean_cost_}
+        assert result.leaves is not None
+        leaves = result.leaves.to_dict("records")
+        return {"rules": policy.format_rules(), "mean_cost": policy.mean_cost_, "leaves": leaves}
     return {name: vars(policy)[f"{name}_"] for name in ("s_hat", "clip", "variance_penalty")}
 
 
@@ -96,7 +99,8 @@ def _format_policy(record: dict[str, Any], options: Namespace) -> str:
     if "rules" in record:
         cost = f", where its mean cost is {record['mean_cost']:.3g}" if options.cost else ""
         lines = [f"The tree was learned on {rows}{cost}:"]
-        lines += [f"  {text.escape_control_characters(rule)}" for rule in record["rules"]]
+        rules = format_leaves(pd.DataFrame(record["leaves"]))
+        lines += [f"  {text.escape_control_characters(rule)}" for rule in rules]
     else:
         name = "POEM" if options.learner == "poem" else "Norm-POEM"
         diagnostic = f"Ŝ = {record['s_hat']:.2f}, which should be near 1"

@@ -8,16 +8,16 @@ from typing import Any
 LIST_KEYWORDS: dict[str, Any] = {"nargs": "+", "action": "extend"}
 
 
-def parse_cost(text: str) -> tuple[str, float]:
-    """Parse "ACTION=COST". The action may itself contain "="."""
-    action, _, number = text.rpartition("=")
+def parse_cost(text: str) -> tuple[str, float | str]:
+    """Parse "ACTION=COST", where COST is a number or a column. The action may contain "="."""
+    action, _, cost = text.rpartition("=")
     try:
-        cost = float(number)
+        number = float(cost)
     except ValueError:
-        cost = math.nan
-    if not action or not math.isfinite(cost):
+        number = None
+    if not (action and cost and math.isfinite(number or 0)):
         raise argparse.ArgumentTypeError(f"{text!r} is not ACTION=COST, such as email=0.05")
-    return action, cost
+    return action, cost if number is None else number
 
 
 def add_log_options(command: argparse.ArgumentParser) -> None:
@@ -87,8 +87,15 @@ def _add_metric_options(add_option: Any) -> None:
     add_option(
         "--cost",
         type=parse_cost,
-        help="an action's cost, in the primary metric's units; repeatable",
+        help="an action's cost or column of costs, in the primary metric's units; repeatable",
         **repeatable | {"metavar": "ACTION=COST"},
+    )
+    add_option(
+        "--observed",
+        metavar="COLUMN",
+        help="the metrics whose empty cells are missing values, or a column of whether the row's "
+        "reward was recorded",
+        **LIST_KEYWORDS,
     )
     add_option(
         "--reward-totals",

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from balancing.api.evaluation import prepare_metrics
 from balancing.data.columns import canonicalise_name, match_columns
 from balancing.data.log import Log
-from balancing.data.metrics import select_metric_logs
+from balancing.data.metrics import Ratio, select_metric_logs
 from balancing.errors import (
     InputError,
     format_names,
@@ -16,6 +17,7 @@ from balancing.errors import (
     require_extra,
 )
 from balancing.io.discovery import find_files
+from balancing.io.new_rows import read_new_rows
 from balancing.io.read import read_log
 from balancing.io.vw.read import is_vw_file, read_vw_log
 from balancing.progress import show_progress
@@ -25,7 +27,7 @@ MAX_INSPECTED_FILES = 3  # the first files of a directory may be empty
 # Options that `read_log` takes under the same name, as they were parsed.
 COLUMN_OPTIONS = (
     *("propensity", "cluster", "sample_weight", "counts", "reward_totals", "reward_variances"),
-    *("action_features", "loggers", "sheet"),
+    *("action_features", "loggers", "observed", "sheet"),
 )
 TABLE_OPTIONS = ("contexts", "action", "reward", "guardrail", "available", *COLUMN_OPTIONS)
 
@@ -58,7 +60,8 @@ def _load_table_log(options: Namespace, lazy: bool | None) -> Log:
             "--contexts is required. Pass the columns that were observed before the action, or "
             "--format vw for a Vowpal Wabbit log."
         )
-    names = [*(options.reward or ["reward"]), *options.guardrail]
+    ratio = vars(options).get("ratio") or []
+    names = [*ratio, *(options.reward or ([] if ratio else ["reward"])), *options.guardrail]
     metrics = {canonicalise_name(name): name for name in names}
     try:
         return read_log(
@@ -92,7 +95,7 @@ def _find_metric(log: Log, name: str, option: str) -> str:
     return next(iter(matches))
 
 
-def collect_costs(options: Namespace) -> dict[str, float]:
+def collect_costs(options: Namespace) -> dict[str, float | str]:
     """Return each --cost by action, or raise `InputError` if an action is repeated."""
     actions = [action for action, _ in options.cost]
     if len(set(actions)) < len(actions):
@@ -104,10 +107,28 @@ def load_metric_logs(options: Namespace, lazy: bool | None = None) -> list[Log]:
     """Read the log, and return a view of it for each metric, the primary one first."""
     with show_progress("Reading"):
         log = (_load_vw_log if _is_vw_log(options) else _load_table_log)(options, lazy)
-        minimize = [_find_metric(log, name, "--minimize") for name in options.minimize]
+        metrics: list[Any] = log.metric_names
+        if names := vars(options).get("ratio"):
+            ratio = Ratio(*(_find_metric(log, name, "--ratio") for name in names))
+            metrics = [ratio, *(_find_metric(log, name, "--reward") for name in options.reward)]
+        minimize = [
+            metrics[0] if name == str(metrics[0]) else _find_metric(log, name, "--minimize")
+            for name in options.minimize
+        ]
         guardrails = [_find_metric(log, name, "--guardrail") for name in options.guardrail]
-        costs, cap = collect_costs(options) or None, vars(options).get("cap")
-        return select_metric_logs(log, None, costs, minimize, guardrails, cap)
+        logs = select_metric_logs(
+            log, metrics, collect_costs(options) or None, minimize, guardrails
+        )
+        return prepare_metrics(logs, vars(options).get("cap"))
+
+
+def read_population(log: Log, options: Namespace) -> Any:
+    """Return the log's contexts in the file of --population, if there is one."""
+    if options.population is None:
+        return None
+    levels = {name: log.encoding.levels.get(j) for j, name in enumerate(log.context_names)}
+    with show_progress("Reading"):
+        return read_new_rows(options.population, levels, encoding=options.encoding).contexts
 
 
 @contextmanager

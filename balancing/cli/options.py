@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from balancing import constraints
+from balancing.api.storage import validate_policy_suffix
 from balancing.cli.logs import split_names
 from balancing.errors import InputError, require_extra
 from balancing.estimators import baselines
@@ -41,7 +42,9 @@ def validate_outputs(
 ) -> list[Path]:
     """Validate the paths of --report and `table_options`, and return the log's input paths."""
     log_entries = (
-        list(filter(None, [*options.log, options.action_features])) if "log" in options else []
+        list(filter(None, [*options.log, options.action_features, vars(options).get("population")]))
+        if "log" in options
+        else []
     )
     input_paths = [Path(file.path) for file in find_files(log_entries)[0]] if log_entries else []
     input_paths += other_inputs
@@ -57,7 +60,15 @@ def validate_outputs(
     return input_paths
 
 
-def _build_constraints(options: Namespace) -> list[Constraint]:
+def validate_save_path(options: Namespace, input_paths: list[Path]) -> None:
+    validate_policy_suffix(options.save)
+    others = [validate_output_path(path) for path in (options.output, options.report) if path]
+    if validate_output_path(options.save, input_paths) in others:
+        raise InputError(f"Two outputs have the path {options.save}. Use distinct paths.")
+    reject_output_in_dataset(options.save, options.log)
+
+
+def build_constraints(options: Namespace) -> list[Constraint]:
     limits = {
         constraints.MaxWeight: options.max_weight,
         constraints.MinWeight: options.min_weight,
@@ -75,7 +86,7 @@ def _build_constraints(options: Namespace) -> list[Constraint]:
 
 def build_estimators(names: Sequence[str], options: Namespace) -> list[Estimator]:
     arguments = {"lam": options.lam, "solver": options.solver, "moments": options.moments}
-    arguments["constraints"] = _build_constraints(options) or None
+    arguments["constraints"] = build_constraints(options) or None
     settings: dict[str, Any] = {
         name: value for name, value in arguments.items() if value is not None
     }

@@ -96,24 +96,8 @@ def _add_seed_option(command: argparse.ArgumentParser, subject: str) -> None:
     command.add_argument("--seed", type=parse_seed, default=0, help=f"of {subject}; default: 0")
 
 
-def _add_estimation_options(command: argparse.ArgumentParser) -> None:
-    command.add_argument("--by", metavar="COLUMN", help="also estimate within each of its levels")
-    command.add_argument(
-        "--sequential", action="store_true", help="intervals that hold at every look at the log"
-    )
-    command.add_argument(
-        "--cap", type=float, metavar="Q", help="cap the first reward at a quantile, such as 0.99"
-    )
-    _add_seed_option(command, "the folds and the models")
-    add_option = command.add_argument_group("balancing").add_argument
-    add_option("--solver", type=str.lower, choices=SOLVERS, help="default: auto")
-    add_option("--lam", type=float, help="L2 penalty on the weights; default: chosen from the data")
-    add_option(
-        "--moments", choices=("linear", "squares", "products", "kernel"), help="default: linear"
-    )
-    add_option = command.add_argument_group(
-        "constraints on each action's weights, which sum to 1"
-    ).add_argument
+def _add_constraint_options(command: argparse.ArgumentParser, title: str) -> None:
+    add_option = command.add_argument_group(title).add_argument
     add_option(
         "--max-weight",
         type=parse_limit,
@@ -131,10 +115,84 @@ def _add_estimation_options(command: argparse.ArgumentParser) -> None:
     add_option(
         "--balance-within", type=float, metavar="D", help="maximum standardised mean difference"
     )
+
+
+def _add_estimation_options(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--by", metavar="COLUMN", help="also estimate within each of its levels")
+    command.add_argument(
+        "--sequential", action="store_true", help="intervals that hold at every look at the log"
+    )
+    command.add_argument(
+        "--cap", type=float, metavar="Q", help="cap the first reward at a quantile, such as 0.99"
+    )
+    command.add_argument(
+        "--ratio",
+        nargs=2,
+        metavar=("NUMERATOR", "DENOMINATOR"),
+        help="make the ratio of two columns' means the primary metric",
+    )
+    command.add_argument(
+        "--population", metavar="FILE", help="the contexts of another population to estimate for"
+    )
+    _add_seed_option(command, "the folds and the models")
+    add_option = command.add_argument_group("balancing").add_argument
+    add_option("--solver", type=str.lower, choices=SOLVERS, help="default: auto")
+    add_option("--lam", type=float, help="L2 penalty on the weights; default: chosen from the data")
+    add_option(
+        "--moments", choices=("linear", "squares", "products", "kernel"), help="default: linear"
+    )
+    _add_constraint_options(command, "constraints on each action's weights, which sum to 1")
     dask_group = command.add_argument_group("several files, which Dask reads block by block")
     add_option = dask_group.add_mutually_exclusive_group().add_argument
     add_option("--scheduler", metavar="ADDRESS", help="of a Dask cluster; default: run locally")
     add_option("--in-memory", action="store_true", help="load them into memory instead")
+
+
+def _add_action_options(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--treatment", required=True, metavar="ACTION", help="a logged action")
+    command.add_argument(
+        "--control", required=True, metavar="ACTION", help="the action it replaces"
+    )
+
+
+def _add_uplift_options(command: argparse.ArgumentParser) -> None:
+    add_log_options(command)
+    _add_action_options(command)
+    command.add_argument(
+        "--scores",
+        metavar="NAME",
+        help="columns of predicted effects, or saved models (FILE.json), to validate; the last is "
+        "the baseline. Without them, or with --save or --output, a model is fitted",
+        **LIST_KEYWORDS,
+    )
+    _add_seed_option(command, "the folds and the models")
+    add_option = _add_output_options(command)
+    add_option("--save", metavar="FILE.json", help="write the model, for apply")
+    add_option("--output", "-o", metavar="FILE", help="write each row's held-out effect")
+
+
+def _add_calibrate_options(command: argparse.ArgumentParser) -> None:
+    add_option = command.add_argument
+    add_option("sample", metavar="SAMPLE", nargs="+", help="a table with a row for each respondent")
+    add_option(
+        "--margins",
+        required=True,
+        metavar="FILE",
+        help="a JSON object, a table with the header column,level,value, or the population's rows",
+    )
+    names: dict[str, Any] = {"metavar": "NAME", "default": [], **LIST_KEYWORDS}
+    add_option("--columns", help="of the population's rows; default: all", **names)
+    add_option("--base-weights", metavar="COLUMN", help="design weights; default: equal")
+    add_option("--raking", action="store_true", help="minimise the entropy distance")
+    add_option("--solver", type=str.lower, choices=SOLVERS, default="auto", help="default: auto")
+    add_option("--encoding", help="of text files; default: detect")
+    add_option("--sheet", metavar="NAME", help="of the sample; default: the one with the columns")
+    _add_constraint_options(command, "constraints on the weights, which sum to 1")
+    add_option = command.add_argument_group("output").add_argument
+    add_option("--weights", metavar="FILE", help=WEIGHTS_HELP)
+    add_option("--keep", help="columns to copy beside the weights, such as an id", **names)
+    add_option("--json", action="store_true", help=JSON_HELP)
+    add_option("--report", metavar="FILE.html", help="write a self-contained HTML report")
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -193,11 +251,13 @@ def build_parser() -> argparse.ArgumentParser:
         commands, "effect", "estimate one action's effect against another", example
     )
     add_log_options(effect)
-    effect.add_argument("--treatment", required=True, metavar="ACTION", help="a logged action")
-    effect.add_argument("--control", required=True, metavar="ACTION", help="the action it replaces")
+    _add_action_options(effect)
+    effect.add_argument(
+        "--scale", choices=("difference", "ratio"), default="difference", help="default: difference"
+    )
     effect.add_argument(
         "--target",
-        choices=("all", "treated", "control"),
+        choices=("all", "treated", "control", "overlap"),
         default="all",
         help="the rows to average the effect over; default: all",
     )
@@ -206,6 +266,13 @@ def build_parser() -> argparse.ArgumentParser:
     _add_output_options(effect)(
         "--weights", metavar="FILE", help=f"{WEIGHTS_HELP}; controls are negative"
     )
+
+    example = f"{EXAMPLE_LOG_ARGUMENTS} \\\n    --treatment email --control none --save model.json"
+    summary = "predict each row's effect, and validate uplift scores"
+    _add_uplift_options(_add_command(commands, "uplift", summary, example))
+    example = "survey.csv --margins margins.csv --weights weights.csv"
+    summary = "weight a sample to known margins"
+    _add_calibrate_options(_add_command(commands, "calibrate", summary, example))
 
     add_policy_commands(partial(_add_command, commands), _add_output_options)
 

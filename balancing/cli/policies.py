@@ -45,7 +45,11 @@ def resolve_policy_argument(log: Log, argument: str) -> Any:
     if _is_builtin_policy(argument) or match_columns(argument, column_names):
         return argument
     if list_policy_paths([argument]):
-        return load_policy(argument)
+        if not hasattr(policy := load_policy(argument), "predict_proba"):
+            raise InputError(
+                f"{argument} has an EffectModel, not a policy. Pass it to `uplift --scores`."
+            )
+        return policy
     if argument.lower().endswith(".json"):
         raise InputError(
             f"--policy is {argument!r}, but there is no such file. "

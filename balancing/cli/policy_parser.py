@@ -22,7 +22,7 @@ def add_policy_commands(
     _add_learn_options(learn, add_output_options)
     example = "policy.json customers.csv --keep customer_id --output decisions.csv"
     _add_apply_options(
-        add_command("apply", "choose actions for new rows by a saved policy", example)
+        add_command("apply", "choose actions or predict effects for new rows", example)
     )
     example = "log.csv --contexts 'x*' --scores uplift --cost email=0.05"
     _add_budget_options(add_command("budget", "estimate the gain at each budget", example))
@@ -46,6 +46,12 @@ def _add_learn_options(
     )
     add_option("--budget", type=float, help="a tree's maximum mean --cost per decision")
     add_option(
+        "--baseline",
+        metavar="POLICY",
+        help="what the verdict is against: 'logging', 'random' at the same cost, or as evaluate's "
+        "--policy; default: random with --budget, otherwise logging",
+    )
+    add_option(
         "--holdout",
         type=float,
         default=0.5,
@@ -64,7 +70,7 @@ def _add_learn_options(
 
 def _add_apply_options(command: ArgumentParser) -> None:
     add_option = command.add_argument
-    add_option("policy", metavar="POLICY.json", help="from learn --save")
+    add_option("policy", metavar="POLICY.json", help="from learn --save or uplift --save")
     add_option(
         "rows", metavar="ROWS", nargs="+", help="tables with the contexts that the policy uses"
     )

@@ -8,6 +8,7 @@ import numpy as np
 
 from balancing._arrays import Floats, Integers
 from balancing.data.labels import find_label_indices
+from balancing.errors import InputError, format_names
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,3 +44,18 @@ class ActionSpace:
     def find_indices(self, labels: Iterable[Any]) -> Integers:
         """Return the index of each label, or -1 if it was not logged."""
         return np.array(find_label_indices(labels, self.labels), dtype=int)
+
+    def find_pair(self, treatment: Any, control: Any) -> tuple[int, int]:
+        """Return the indices of two different actions, or raise `InputError`."""
+        first, second = self.find_indices([treatment, control]).tolist()
+        for argument, label, index in (
+            ("treatment", treatment, first),
+            ("control", control, second),
+        ):
+            if index < 0:
+                raise InputError(
+                    f"{argument} is {label!r}. Name one of {format_names(self.labels)}."
+                )
+        if first == second:
+            raise InputError(f"treatment and control are both {treatment!r}. Name two actions.")
+        return first, second

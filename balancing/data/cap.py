@@ -1,5 +1,6 @@
 """The cap of a metric at a quantile, which a lazy log finds without sorting its rows."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -12,6 +13,16 @@ from balancing.errors import InputError
 
 DIGIT_BITS = 16  # each pass over the rewards fixes this many bits of the quantile
 SIGN_BIT = np.uint64(1 << 63)
+
+
+def apply_cap(log: Log, quantile: float | None) -> Log:
+    """Return a view of `log` whose rewards are capped at `quantile`, if that is given."""
+    if quantile is None:
+        return log
+    if log.metric.ratio is not None:
+        raise InputError("cap does not apply to a Ratio. Cap its numerator in the log instead.")
+    metric = replace(log.metric, cap=compute_cap(log, quantile))
+    return log.replace_rewards(partial(replace, metric=metric), metric)
 
 
 def compute_cap(log: Log, quantile: float) -> Cap:

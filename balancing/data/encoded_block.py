@@ -33,7 +33,9 @@ class EncodedBlock:
     segments: Integers | None = None  # indices into `Log.segment_labels`
     metrics: Floats | None = None  # (n, metrics): all the log's, if it has several
     population: Floats | None = None  # h, with a mean of 1, if the target is not the whole log
+    row_costs: Floats | None = None  # (n, K): those that differ by row
     cluster_ids: Integers | None = field(default=None, kw_only=True)  # `Log.cluster_ids`
+    is_group: bool = field(default=False, kw_only=True)  # whether h selects one action's rows
 
     def __len__(self) -> int:
         return len(self.actions)
@@ -152,7 +154,7 @@ class EncodedBlock:
         if is_index and len(indices) == len(self) and (indices == np.arange(len(self))).all():
             return self  # a copy of the policy would double the memory with many actions
         columns: list[Any] = [take_rows(c, indices) for c in self._get_columns()]
-        return EncodedBlock(*columns, cluster_ids=self.cluster_ids)
+        return EncodedBlock(*columns, cluster_ids=self.cluster_ids, is_group=self.is_group)
 
     def __add__(self, other: EncodedBlock) -> EncodedBlock:
         columns = map(_concatenate_rows, self._get_columns(), other._get_columns(), strict=True)

@@ -155,11 +155,11 @@ class _PolicySums(NamedTuple):
 
 @report_stage("encoding the log")
 def prepare_evaluation_data(
-    log: Log, policy: Any, options: EncodingOptions = DEFAULT_OPTIONS, group: int | None = None
+    log: Log, policy: Any, options: EncodingOptions = DEFAULT_OPTIONS, group: tuple[int, ...] = ()
 ) -> EvaluationData:
     """Resolve `policy`, encode the rows and draw the model sample, in one pass over `log`.
 
-    `group` is the action whose rows are the population, if it is not the whole log.
+    `group` has the action whose rows are the population, or the two whose overlap is.
     """
     log = assign_units(log)
     log.blocks.report_progress()
@@ -195,7 +195,10 @@ def prepare_evaluation_data(
         factors = is_evaluable / (1 - unlogged_probability)
         transforms.append(partial(rescale_policy, factors))
         target_shares = target_shares * factors
-    derived, pools_loggers = NO_DERIVED_FEATURES, has_deficient_loggers(sample, group)
+    derived, pools_loggers = (
+        NO_DERIVED_FEATURES,
+        has_deficient_loggers(sample, group[0] if len(group) == 1 else None),
+    )
     if standardised:
         known = replace(sample, propensities=None, loggers=None) if pools_loggers else sample
         derived = fit_derived_features(log, known, options.uses_rewards)
@@ -241,6 +244,7 @@ def _encode_block(
     block: LogBlock,
     policy: PolicyProbabilities,
 ) -> EncodedBlock:
+    block.require_rewards()
     row_ids = np.arange(len(block), dtype=np.uint64) + np.uint64(block.locator.first_row_id)
     available, matrix = align_mask(action_space, block), policy.matrix
     if available is not None:
@@ -265,6 +269,7 @@ def _encode_block(
         segments=block.columns.get(SEGMENTS),
         loggers=block.columns.get("loggers"),
         unlogged_policy=np.column_stack(unlogged).astype(float) if unlogged else None,
+        row_costs=block.build_row_costs(action_space.labels),
         cluster_ids=cluster_ids,
     )
     if checksums is not None:

@@ -5,7 +5,7 @@ from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -28,11 +28,21 @@ from balancing.data.log_statistics import (
     validate_log_statistics,
 )
 from balancing.data.obp import convert_feedback, get_action_features
+from balancing.data.observed import OBSERVED
 from balancing.data.schema import bind_columns
 from balancing.data.shuffles import compute_checksum
 from balancing.data.source import SourceTable
 from balancing.data.statistics import ColumnStatistics
 from balancing.errors import InputError
+
+
+class Reweighting(NamedTuple):
+    """Weights by which the log's rows represent `row_count` rows that have no reward."""
+
+    weights: Floats  # for each decision, relative to its sample weight
+    row_count: int
+    uncovered_share: float  # of the target rows, in contexts that the weighted rows lack
+    problem: str | None  # why the weighted rows do not represent them
 
 
 class Log:
@@ -64,6 +74,9 @@ class Log:
         Features of the actions, indexed by label. It may include actions that were never logged.
     loggers : array-like of shape (n,), optional
         The id of the logging policy that produced each row. It is adjusted for like a context.
+    observed : array-like of shape (n,), or DataFrame, optional
+        Whether each reward was recorded; a DataFrame has a column for each metric that has gaps.
+        The observed rows are weighted to represent the others.
 
     Raises
     ------
@@ -83,6 +96,9 @@ class Log:
     metric: Metric  # the one that `rewards` returns
     _column_names: frozenset[str]  # the schema columns that the log has
     _has_duplicates: bool | None = None  # None until tested; views and subsets inherit it
+    missing: Reweighting | None = None  # set by `weight_observed_rows`
+    population: Reweighting | None = None  # set by `attach_population`
+    _action_name: Any = None
     dask_frame: Any = None  # the `contexts` argument, if it is a Dask DataFrame
 
     def __init__(
@@ -99,6 +115,7 @@ class Log:
         available: Any = None,
         action_features: Any = None,
         loggers: Any = None,
+        observed: Any = None,
     ):
         optional = (
             propensities,
@@ -108,7 +125,9 @@ class Log:
             reward_variances,
             available,
             loggers,
+            observed,
         )
+        self._action_name = getattr(actions, "name", None) if hasattr(actions, "to_frame") else None
         arguments = bind_columns([actions, rewards, *optional])
         self._set_tables(action_features, _get_metric_names(rewards))
         if any(map(is_dask, [contexts, *arguments.values()])):
@@ -192,6 +211,11 @@ class Log:
     def column_roles(self) -> dict[str, str]:
         """The file column of each schema column. Empty unless the log was read from files."""
         return {} if self.table is None else self.table.roles
+
+    @property
+    def action_name(self) -> str:
+        """The name of the column of actions."""
+        return str(self.column_roles.get("actions", self._action_name) or "action")
 
     @cached_property
     def statistics(self) -> LogStatistics:
@@ -307,9 +331,11 @@ class Log:
 
     @property
     def rewards(self) -> Floats:
-        """Each row's reward, net of any costs."""
+        """Each row's reward, net of any costs. It is NaN where it was not observed."""
         block = self.block
-        return block.rewards + block.reward_offsets if self.metric.costs else block.rewards
+        rewards = block.rewards + block.reward_offsets if self.metric.has_costs else block.rewards
+        states = block.reward_states
+        return rewards if states is None else np.where(states == OBSERVED, rewards, np.nan)
 
     @property
     def propensities(self) -> Floats | None:
@@ -364,6 +390,7 @@ class Log:
         log = self.replace_blocks(self.blocks.map(partial(_select_rows, self.action_space), masks))
         for name in ("total_weight", "labels", "action_space", "available"):
             vars(log).pop(name, None)
+        log._action_name = self.action_name
         log.encoding, log.paths, log.table, log.dask_frame = self.encoding, self.paths, None, None
         if keep_labels:
             log.labels = self.labels

@@ -11,6 +11,7 @@ import pandas as pd
 from balancing._arrays import Floats, Integers
 from balancing.data.encoded_block import take_rows
 from balancing.data.locator import RowLocator
+from balancing.data.observed import MISSING, reject_gaps, validate_rewards
 from balancing.data.schema import LOG_COLUMNS
 from balancing.data.validators import (
     EncodedLabels,
@@ -19,8 +20,10 @@ from balancing.data.validators import (
     validate_length,
 )
 from balancing.data.weights import compute_reward_support, resolve_reward_variances
+from balancing.errors import InputError
 
-SEGMENTS = "segments"  # the key in `LogBlock.columns` of each row's segment index
+ROW_COSTS = "row costs"  # the key in `LogBlock.columns` of a column for each of `row_cost_labels`
+SEGMENTS = "segments"  # the key of each row's segment index
 METRICS = "metrics"  # the key of a DataFrame of all metrics, if there are several
 
 
@@ -29,6 +32,19 @@ class Cap(NamedTuple):
 
     quantile: float
     value: float
+
+
+class RatioScale(NamedTuple):
+    """A ratio's rewards are  centre + (numerator − centre·denominator) / unit.
+
+    `centre` is the log's own ratio and `unit` its mean denominator, so most of the noise that the
+    two metrics share cancels in each row.
+    """
+
+    numerator: Any
+    denominator: Any
+    centre: float
+    unit: float
 
 
 @dataclass(frozen=True)
@@ -40,6 +56,12 @@ class Metric:
     is_guardrail: bool = False
     costs: Mapping[Any, float] = field(default_factory=dict)
     cap: Cap | None = None
+    ratio: RatioScale | None = None
+    row_cost_labels: tuple[Hashable, ...] = ()  # the actions whose cost differs by row
+
+    @property
+    def has_costs(self) -> bool:
+        return any(self.costs.values()) or bool(self.row_cost_labels)
 
     @property
     def sign(self) -> int:
@@ -118,7 +140,33 @@ class LogBlock:
     @property
     def reward_offsets(self) -> Floats:
         """What the cost of each row's action adds to its reward."""
-        return self.metric.compute_offsets(self.labels)[self.codes]
+        offsets = self.metric.compute_offsets(self.labels)[self.codes]
+        if (costs := self.build_row_costs(self.labels)) is None:
+            return offsets
+        return offsets - self.metric.sign * costs[np.arange(len(self)), self.codes]
+
+    def build_row_costs(self, labels: Sequence[Hashable]) -> Floats | None:
+        """Return the (n, labels) costs that differ by row, if there are any."""
+        if not (row_cost_labels := self.metric.row_cost_labels):
+            return None
+        return self.columns[ROW_COSTS] @ [[a == b for b in labels] for a in row_cost_labels]
+
+    @property
+    def reward_states(self) -> np.ndarray | None:
+        """Whether each row's reward is OBSERVED, MISSING or UNDECLARED, unless all are observed."""
+        states = self.columns.get("observed")
+        return None if states is None else _get_first_metric(states)
+
+    def require_rewards(self) -> None:
+        """Raise `InputError` if a reward is missing, and no weights account for it yet."""
+        if (states := self.reward_states) is None:
+            return
+        reject_gaps(states, f"The metric {self.metric.name!r}", self.locator)
+        if (states == MISSING).any():
+            raise InputError(
+                "observed marks missing rewards, which this method cannot weight. Pass the log to "
+                "learn or evaluate, or pass weight_observed_rows(log)."
+            )
 
     @property
     def is_weighted(self) -> bool:
@@ -203,6 +251,11 @@ def validate_block(contexts: Any, arguments: Mapping[str, Any], locator: RowLoca
     }
     tables = {column.name: values for column, values in converted.items()}
     names = list(tables["rewards"].columns)
+    columns["rewards"], states = validate_rewards(
+        tables["rewards"], tables.get("observed"), locator
+    )
+    if states is not None:
+        columns["observed"] = states
     if "counts" in arguments or "reward_variances" in arguments:
         columns["reward_variances"] = resolve_reward_variances(
             tables.get("reward_variances"),

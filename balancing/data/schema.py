@@ -11,6 +11,7 @@ from typing import Any
 import pandas as pd
 
 from balancing.data.locator import RowLocator
+from balancing.data.observed import to_mask_frame
 from balancing.data.validators import (
     encode_actions,
     hash_ids,
@@ -18,7 +19,6 @@ from balancing.data.validators import (
     to_metric_frame,
     to_series,
     validate_mask,
-    validate_metrics,
     validate_propensities,
 )
 from balancing.data.weights import validate_counts, validate_sample_weights
@@ -58,14 +58,7 @@ class LogColumn:
 
 LOG_COLUMNS = (
     LogColumn("actions", "action", encode_actions, is_required=True, is_label=True),
-    LogColumn(
-        "rewards",
-        "reward",
-        validate_metrics,
-        is_required=True,
-        is_table=True,
-        convert=to_metric_frame,
-    ),
+    LogColumn("rewards", "reward", None, is_required=True, is_table=True, convert=to_metric_frame),
     LogColumn("propensities", "propensity", validate_propensities),
     LogColumn("clusters", "cluster", hash_ids, is_label=True),
     LogColumn("sample_weight", "sample_weight", validate_sample_weights),
@@ -73,6 +66,7 @@ LOG_COLUMNS = (
     LogColumn("reward_variances", "reward_variances", None, is_table=True, convert=to_metric_frame),
     LogColumn("available", "available", validate_mask, is_table=True, convert=to_frame),
     LogColumn("loggers", "loggers", hash_ids, is_label=True),
+    LogColumn("observed", "observed", None, is_table=True, convert=to_mask_frame),
 )
 
 

@@ -59,7 +59,7 @@ def _resolve_column(log: Log, by: Any) -> tuple[Any, BlockCollection[pd.Series]]
             "segment",
         )
         if name in log.context_names:
-            return name, log.blocks.map(partial(_get_context, name))
+            return name, log.blocks.map(partial(get_context_column, name))
         assert log.table is not None
         if name == log.column_roles["actions"] or name in log.metric_names:
             raise InputError(f"by is {name!r}. Name a column that was observed before the action.")
@@ -75,7 +75,7 @@ def _resolve_column(log: Log, by: Any) -> tuple[Any, BlockCollection[pd.Series]]
     return "segment" if column.name is None else column.name, BlockCollection(column)
 
 
-def _get_context(name: str, block: LogBlock) -> pd.Series:
+def get_context_column(name: str, block: LogBlock) -> pd.Series:
     index = get_context_names(block.contexts).index(name)
     if isinstance(block.contexts, pd.DataFrame):
         return block.contexts.iloc[:, index]

@@ -181,21 +181,6 @@ def validate_finite(column: pd.Series, locator: RowLocator, name: str) -> Floats
     return values
 
 
-def validate_metrics(frame: pd.DataFrame, locator: RowLocator, name: str) -> Floats:
-    """Convert one metric to an array of shape (n,), or several to one of shape (n, metrics)."""
-    columns = []
-    for key, column in frame.items():
-        subject = name if frame.shape[1] == 1 else f"The metric {key!r}"
-        if (is_missing := column.isna().to_numpy()).any():
-            hint = (
-                "Fill it in, with 0 if it means that nothing happened. Removing such rows adds "
-                "bias, unless sample_weight is the inverse probability that a reward is observed."
-            )
-            raise locator.build_error(subject, "is missing (NaN)", np.argmax(is_missing), hint)
-        columns.append(validate_finite(column, locator, subject))
-    return columns[0] if len(columns) == 1 else np.column_stack(columns)
-
-
 def validate_mask(frame: pd.DataFrame, locator: RowLocator, name: str) -> pd.DataFrame:
     """Convert a table of 0 and 1 to booleans, keeping its column names."""
     if all(dtype == np.dtype(bool) for dtype in frame.dtypes):

@@ -16,6 +16,7 @@ from balancing.inference.estimate import (
     compute_ratio_estimate,
 )
 from balancing.inference.findings import is_supported
+from balancing.inference.heterogeneity import EqualityTest, compute_equality_test
 from balancing.inference.score import Score
 from balancing.inference.sensitivity import Sensitivity, compute_sensitivity
 from balancing.result import Result
@@ -106,12 +107,10 @@ class Contrast:
     @cached_property
     def lift(self) -> RatioEstimate | None:
         """The difference as a fraction of the baseline's value, if that is well above zero."""
-        if self.result.effect is not None:
+        if self.result.effect is not None and not self.result.is_risk_ratio:
             return None
-        if self.baseline is not None:
-            return compute_ratio_estimate(self.score / self.baseline.score, self.confidence)
-        (logged,) = (each for each in self.score.parts if each.is_observed)
-        return compute_ratio_estimate(self.score / Score.from_weighting(logged), self.confidence)
+        baseline = self.result.sides[1] if self.baseline is None else self.baseline.score
+        return compute_ratio_estimate(self.score / baseline, self.confidence)
 
 
 class SingleActionComparison(NamedTuple):
@@ -139,6 +138,17 @@ def compare_segments(contrast: Contrast) -> dict[Any, Contrast | None]:
         return None if baseline is None else Contrast(result, baseline, confidence)
 
     return {label: compare_segment(label, result) for label, result in segments.items()}
+
+
+def compute_segment_test(contrast: Contrast) -> EqualityTest | None:
+    """Test that the supported segments have one difference from the baseline."""
+    if contrast.baseline is None:
+        return contrast.result.segment_test
+    scores = [each.score for each in compare_segments(contrast).values() if each and each.supported]
+    confidence = contrast.result.confidence
+    return compute_equality_test(
+        [compute_estimate(s, confidence) for s in scores], scores, confidence.level
+    )
 
 
 def compute_robustness(contrast: Contrast) -> Sensitivity | None:

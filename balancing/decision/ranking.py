@@ -129,6 +129,10 @@ def decide_policies(
 def decide_results(results: Sequence[Result]) -> Decision:
     """Return the decision on one policy or effect, from its result on each metric."""
     effect, name = results[0].effect, results[0].policy_name or DEFAULT_POLICY_NAME
+    if baselines := [each.baseline for each in results if each.baseline]:
+        return decide_policies(
+            {name: results, baselines[0].name: [each.result for each in baselines]}
+        )
     return decide_policies({name if effect is None else effect.treatment: results})
 
 

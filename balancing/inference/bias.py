@@ -52,7 +52,7 @@ def compute_bias_bound(
 
 
 def _compute_missing_deviation(weighting: Weighting) -> float:
-    data, (rewards, propensities, _) = weighting.data, weighting.predictions.sample
+    data, (rewards, propensities, *_) = weighting.data, weighting.predictions.sample
     assert rewards is not None and propensities is not None
     shortfall = max(1 - weighting.settings.get("s_hat", 1.0), 0.0) * data.total_weight
     ratio = min(shortfall, 1 / max(float(propensities.min()), 1e-100))

@@ -12,7 +12,7 @@ from balancing.inference.findings import MIN_REPORTED_SHARE, THRESHOLDS, Finding
 from balancing.inference.overlap import get_known_propensities
 from balancing.inference.validity import assess_log
 from balancing.inference.weighting import Weighting
-from balancing.nuisance.base import MIN_RELATIVE_PROPENSITY, Predictions
+from balancing.nuisance.base import MIN_RELATIVE_PROPENSITY
 
 
 class ActionDiagnostics(NamedTuple):
@@ -147,7 +147,7 @@ def _assess_pooled_actions(weighting: Weighting) -> Iterator[Finding]:
     propensities = get_known_propensities(weighting)
     if propensities is None and (propensities := predictions.propensities) is None:
         propensities = data.logged_shares[data.sample.actions]
-    ratios = Predictions(None, propensities, predictions.memberships).compute_ratios(data.sample)
+    ratios = predictions._replace(propensities=propensities).compute_ratios(data.sample)
     size = float(ratios.sum() ** 2 / max(ratios @ ratios, 1e-300))
     size *= max(float(data.action_space.effective_counts.sum()) / len(data.sample), 1.0)
     if size < THRESHOLDS.min_agreeing_size:

@@ -9,10 +9,11 @@ from scipy.special import ndtr, stdtrit
 from balancing._arrays import Floats
 from balancing.data.sampling import compute_unit_weight
 from balancing.data.statistics import ColumnStatistics
+from balancing.errors import InputError
 from balancing.inference.confidence import Confidence
-from balancing.inference.score import Ratio, Score
+from balancing.inference.score import Score, ScoreRatio
 
-# A ratio has no estimate unless its denominator is this many margins of error above zero.
+# A lift has no estimate unless its denominator is this many margins of error above zero.
 MIN_DENOMINATOR_MARGINS = 2.0
 
 
@@ -54,7 +55,33 @@ def compute_estimate(score: Score, confidence: Confidence) -> Estimate:
     if sums.boundary_reward_count == data.total_weight and [*score.parts.values()] == [1.0]:
         low = max(low, min(minimum + score.offset, value))  # a mean of binary rewards
         high = min(high, max(maximum + score.offset, value))
-    return Estimate(value, (float(low), float(high)), math.sqrt(variance))
+    estimate = Estimate(value, (float(low), float(high)), math.sqrt(variance))
+    if score.denominator is None:
+        return estimate
+    deviation = Estimate(0.0, (low - value, high - value), estimate.standard_error)
+    return _shift_ratio(
+        _divide_estimate(deviation, score, score.denominator, confidence, 1), estimate, value
+    )
+
+
+def _shift_ratio(ratio: RatioEstimate | None, linearised: Estimate, shift: float) -> Estimate:
+    """Fieller's interval is unbounded unless the denominator differs significantly from 0."""
+    low, high = (-np.inf, np.inf) if ratio is None else ratio.interval
+    return linearised._replace(interval=(float(low + shift), float(high + shift)))
+
+
+def compute_risk_ratio(difference: Score, baseline: Score, confidence: Confidence) -> Estimate:
+    """Return 1 + difference / baseline. It is significant exactly when the difference is."""
+    if (unit := baseline.value) <= 0:
+        raise InputError(
+            f'scale is "ratio", but the control\'s mean is {unit:.3g}. Use scale="difference".'
+        )
+    lift, numerator = difference.value / unit, compute_estimate(difference, confidence)
+    if not difference.has_interval:
+        return numerator._replace(value=1 + lift)
+    standard_error = math.sqrt((difference - lift * baseline).variance) / unit
+    ratio = _divide_estimate(numerator, difference, baseline, confidence, 1)
+    return _shift_ratio(ratio, numerator._replace(value=1 + lift, standard_error=standard_error), 1)
 
 
 def _compute_reward_range(rewards: ColumnStatistics) -> tuple[float, float]:
@@ -105,16 +132,26 @@ def _compute_margins(
     )
 
 
-def compute_ratio_estimate(ratio: Ratio, confidence: Confidence) -> RatioEstimate | None:
+def compute_ratio_estimate(ratio: ScoreRatio, confidence: Confidence) -> RatioEstimate | None:
     """Return None without an interval, or if the denominator is near zero or negative."""
-    numerator, denominator = compute_estimate(ratio.numerator, confidence), ratio.denominator
+    numerator = compute_estimate(ratio.numerator, confidence)
+    return _divide_estimate(numerator, *ratio, confidence, MIN_DENOMINATOR_MARGINS)
+
+
+def _divide_estimate(
+    numerator: Estimate,
+    score: Score,
+    denominator: Score,
+    confidence: Confidence,
+    min_margins: float,
+) -> RatioEstimate | None:
     if denominator.value <= 0 or not all(map(math.isfinite, numerator.interval)):
         return None
-    errors = math.sqrt(denominator.variance), math.sqrt((ratio.numerator + denominator).variance)
+    errors = math.sqrt(denominator.variance), math.sqrt(score.compute_sum_variance(denominator))
     z = confidence.compute_critical_value(
         denominator.sums.total.influence.estimate_variance().unit_count
     )
-    return compute_fieller_interval(numerator, denominator.value, *errors, z)
+    return compute_fieller_interval(numerator, denominator.value, *errors, z, min_margins)
 
 
 def compute_fieller_interval(
@@ -123,6 +160,7 @@ def compute_fieller_interval(
     denominator_error: float,
     sum_error: float,
     z: float,
+    min_margins: float = MIN_DENOMINATOR_MARGINS,
 ) -> RatioEstimate | None:
     """Return `numerator` over `denominator`, with Fieller's interval at the critical value `z`.
 
@@ -132,7 +170,7 @@ def compute_fieller_interval(
     `denominator_error` and `sum_error` are the standard errors of b and of b + d.
     """
     margin = z * denominator_error / denominator
-    if not MIN_DENOMINATOR_MARGINS * margin < 1:
+    if not min_margins * margin < 1:
         return None
     covariance = (sum_error**2 - denominator_error**2 - numerator.standard_error**2) / 2
     scale = denominator_error * numerator.standard_error

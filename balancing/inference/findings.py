@@ -62,6 +62,10 @@ IN_SAMPLE_POLICY = Finding(
     "The policy was fitted to these rows, so the estimate is biased upwards. Evaluate it on "
     "held-out rows, or learn it with evaluate_learner.",
 )
+IN_SAMPLE_SCORES = (
+    "The model was fitted to these rows, so its ranking looks better than it is. Pass its "
+    "held_out_effects_, or other rows."
+)
 MISSING_MINORITY_ROWS = Finding(
     "propensities",
     "The propensities contradict the logged actions: those above 1/2 imply more rows of other "
@@ -90,6 +94,11 @@ CONFOUNDING_LOGGERS = Finding(
     "loggers",
     "Some loggers never take some actions, and the reward depends on the logger, so they cannot be "
     "pooled. Restrict the log to the loggers that take the policy's actions.",
+)
+OVERLAP_REMEDY = Finding(
+    "overlap",
+    'target="overlap" (--target overlap) estimates the effect where both actions were logged.',
+    False,
 )
 GROUP_BY_CONTEXTS = Finding(
     "third action",
@@ -186,6 +195,25 @@ def describe_dominant_cluster(fraction: float) -> Finding:
         "clusters cannot be estimated. Check for a placeholder id, or evaluate that cluster "
         "separately.",
     )
+
+
+def describe_missing_rewards(name: Any, count: int, problem: str | None) -> Finding:
+    note = f"{name!r} is missing in {count:,} rows. "
+    if problem:
+        note += f"The observed rows cannot represent them: {problem}."
+    else:
+        note += (
+            "The observed rows are weighted to represent them, which assumes that a gap depends "
+            "only on the contexts and the action."
+        )
+    return Finding("missing rewards", note, bool(problem))
+
+
+def describe_population(count: int, problem: str | None) -> Finding:
+    note = f"The estimate is for a population that a table of {count:,} rows was sampled from."
+    if problem:
+        note = f"The log cannot represent the population of {count:,} rows: {problem}."
+    return Finding("population", note, bool(problem))
 
 
 def describe_cap(name: Any, quantile: float, value: float) -> Finding:

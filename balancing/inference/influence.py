@@ -34,12 +34,12 @@ def compute_target_influence(
 ) -> Floats | float:
     """Return the influence of sampling the target's contexts. `fits` is h times their value.
 
-    The interval for a group of rows is conditional on their contexts, so this term is omitted if a
-    reward model separates it from the noise.
+    The interval for one action's rows is conditional on their contexts, so this term is omitted
+    if a reward model separates it from the noise.
     """
     if block.population is None:
         return fits - mean
-    return 0.0 if has_reward_model else fits - mean * block.population
+    return 0.0 if has_reward_model and block.is_group else fits - mean * block.population
 
 
 class VarianceEstimate(NamedTuple):
@@ -99,6 +99,20 @@ class InfluenceMoments:
         """The largest share of the rows or of the weight in one cluster."""
         sizes, _, weights = self.sums
         return max(sizes.max() / sizes.sum(), weights.max() / max(np.abs(weights).sum(), 1e-300))
+
+    def compute_correlation(self, other: InfluenceMoments) -> float:
+        """Return the correlation of two means on different rows, through their common clusters."""
+        if self.cluster_ids is None or other.cluster_ids is None:
+            return 0.0
+        _, rows, other_rows = np.intersect1d(
+            self.cluster_ids, other.cluster_ids, return_indices=True
+        )
+        first, second = (
+            totals - sizes * totals.sum() / sizes.sum()
+            for sizes, totals, _ in (self.sums, other.sums)
+        )
+        norms = np.linalg.norm(first) * np.linalg.norm(second)
+        return float(first[rows] @ second[other_rows] / max(norms, 1e-300))
 
     def estimate_variance(self) -> VarianceEstimate:
         """Return the variance of the mean influence, with Satterthwaite's degrees of freedom."""

@@ -42,6 +42,8 @@ def assess_overlap(parts: Mapping[Weighting, float]) -> Overlap:
     logged_coefficient = sum(c for each, c in parts.items() if each.is_observed)
     mass = sum(abs(c) * each.data.extrapolated_probability for each, c in estimated.items())
     first, *others = estimated
+    for reweighting in filter(None, (first.data.log.missing, first.data.log.population)):
+        mass += reweighting.uncovered_share * sum(map(abs, parts.values()))
     policy = first.data.sample.policy
     if others or estimated[first] != 1:  # otherwise a copy would double the memory
         policy = sum_trees(c * each.data.sample.policy for each, c in estimated.items())

@@ -1,8 +1,9 @@
 """`Score`: a linear expression in weightings. Every estimand is one, or a ratio of two."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import chain
 from typing import NamedTuple, overload
 
 import numpy as np
@@ -36,7 +37,7 @@ class ScoreSums(NamedTuple):
     boundary_reward_count: float  # decisions whose reward is the minimum or the maximum
 
 
-class Ratio(NamedTuple):
+class ScoreRatio(NamedTuple):
     numerator: Score
     denominator: Score
 
@@ -55,34 +56,51 @@ class Score:
     offset : float
         The part of the value that is due to costs. It needs no model, so `terms` has only its
         influence.
+    denominator : Score, optional
+        If this is a linearised ratio: its denominator, scaled to a value of 1.
     """
 
     data: EvaluationData
     terms: BlockCollection[InfluenceTerms]
     parts: Mapping[Weighting, float]
     offset: float = 0.0
+    denominator: Score | None = None
 
     @classmethod
     def from_weighting(cls, weighting: Weighting) -> Score:
         """Return the value of the weighting's target, net of the metric's costs."""
         data, terms, is_observed = weighting.data, weighting.terms, weighting.is_observed
-        offsets = data.log.metric.compute_offsets(data.log.labels)
-        if not offsets.any():
+        if not (metric := data.log.metric).has_costs:
             return cls(data, terms, {weighting: 1.0})
-        is_logging_policy = is_observed and data.sample.population is None
-        offset = float(offsets @ (data.logged_shares if is_logging_policy else data.target_shares))
-        add_costs = partial(_add_cost_influence, offsets, offset, is_logging_policy)
-        return cls(data, data.blocks.map(add_costs, terms), {weighting: 1.0}, offset)
+        offsets = metric.compute_offsets(data.log.labels)
+        compute = partial(_compute_cost_offsets, offsets, metric.sign, is_observed)
+        offset = compute_mean_offset(data, is_observed)
+        terms = data.blocks.map(partial(_add_cost_influence, compute, offset), terms)
+        return cls(data, terms, {weighting: 1.0}, offset)
+
+    def linearise_ratio(self, denominator: Score, centre: float) -> Score:
+        """Return  centre + (self − centre) / denominator,  where that is of another metric."""
+        if (unit := denominator.value) <= 0:
+            raise InputError("The Ratio's denominator has an estimate of 0 or less. Log more rows.")
+        change = (self.value - centre) / unit
+        terms = self.terms.map(partial(_add_multiple, -change), denominator.terms)
+        scaled = Score(self.data, terms, self.parts) / unit
+        offset = centre + change - centre / unit
+        return replace(scaled, offset=offset, denominator=denominator / unit)
+
+    def compute_sum_variance(self, other: Score) -> float:
+        """Return the variance of the sum with a score on the same rows, of any metric."""
+        terms = self.terms.map(partial(_add_multiple, 1.0), other.terms)
+        return Score(self.data, terms, _add_parts(self.parts, other.parts)).variance
 
     def __add__(self, other: Score) -> Score:
         logs = self.data.log, other.data.log
         if len({(log.lazy, log.row_count, log.blocks.partition_count) for log in logs}) > 1:
             raise InputError(DIFFERENT_LOGS)
         terms = self.data.blocks.map(_add_terms, other.data.blocks, self.terms, other.terms)
-        parts = {
-            k: self.parts.get(k, 0.0) + other.parts.get(k, 0.0) for k in (*self.parts, *other.parts)
-        }
-        return Score(self.data, terms, parts, self.offset + other.offset)
+        return Score(
+            self.data, terms, _add_parts(self.parts, other.parts), self.offset + other.offset
+        )
 
     def __mul__(self, factor: float) -> Score:
         parts = {weighting: factor * coefficient for weighting, coefficient in self.parts.items()}
@@ -95,13 +113,13 @@ class Score:
         return self + other * -1.0
 
     @overload
-    def __truediv__(self, divisor: Score) -> Ratio: ...
+    def __truediv__(self, divisor: Score) -> ScoreRatio: ...
 
     @overload
     def __truediv__(self, divisor: float) -> Score: ...
 
-    def __truediv__(self, divisor: Score | float) -> Ratio | Score:
-        return Ratio(self, divisor) if isinstance(divisor, Score) else self * (1 / divisor)
+    def __truediv__(self, divisor: Score | float) -> ScoreRatio | Score:
+        return ScoreRatio(self, divisor) if isinstance(divisor, Score) else self * (1 / divisor)
 
     @cached_property
     def sums(self) -> BlockCollection[ScoreSums]:
@@ -115,13 +133,20 @@ class Score:
     def has_interval(self) -> bool:
         return all(weighting.has_interval for weighting in self.parts)
 
-    @property
+    @cached_property
     def variance(self) -> float:
-        """That of the influence values, plus that of each part's imbalance and policy fitting."""
-        variance = self.sums.total.influence.estimate_variance().variance
-        return variance * self.data.reward_scale**2 + sum(
-            coefficient**2 * (weighting.outcome.imbalance_variance + weighting.fitting_variance)
-            for weighting, coefficient in self.parts.items()
+        """That of the influence values, of a population table, and of imbalance and fitting."""
+        variance = (
+            self.sums.total.influence.estimate_variance().variance * self.data.reward_scale**2
+        )
+        population_terms = sum(c * each.population_terms for each, c in self.parts.items())
+        return (
+            variance
+            + float(np.sum(np.square(population_terms)))
+            + sum(
+                coefficient**2 * (weighting.outcome.imbalance_variance + weighting.fitting_variance)
+                for weighting, coefficient in self.parts.items()
+            )
         )
 
     @cached_property
@@ -133,15 +158,45 @@ class Score:
         return assess_overlap(self.parts)
 
 
+def compute_mean_offset(data: EvaluationData, is_logged: bool) -> float:
+    """Return what the costs add to the mean reward, under the logged actions or the policy."""
+    metric = data.log.metric
+    offsets = metric.compute_offsets(data.log.labels)
+    if metric.row_cost_labels or (is_logged and data.sample.population is not None):
+        compute = partial(_compute_cost_offsets, offsets, metric.sign, is_logged)
+        return data.blocks.sum(partial(_sum_over_population, compute)) / data.total_weight
+    return float(offsets @ (data.logged_shares if is_logged else data.target_shares))  # no pass
+
+
+def _add_parts(*parts: Mapping[Weighting, float]) -> dict[Weighting, float]:
+    return {k: sum(each.get(k, 0.0) for each in parts) for k in chain(*parts)}
+
+
+def _add_multiple(factor: float, first: InfluenceTerms, second: InfluenceTerms) -> InfluenceTerms:
+    return combine_terms(lambda a, b: a + factor * b, first, second)._replace(weights=first.weights)
+
+
+def _compute_cost_offsets(
+    offsets: Floats, sign: int, is_logged: bool, block: EncodedBlock
+) -> Floats:
+    """Return what the costs add to each row's reward, under the logged actions or the policy."""
+    if block.row_costs is None:
+        return offsets[block.actions] if is_logged else block.policy @ offsets
+    matrix = offsets - sign * block.row_costs
+    return block.select_logged(matrix) if is_logged else np.vecdot(block.policy, matrix)
+
+
+def _sum_over_population(compute: Callable[[EncodedBlock], Floats], block: EncodedBlock) -> float:
+    return float(block.population_weights @ compute(block))
+
+
 def _add_cost_influence(
-    offsets: Floats,
+    compute: Callable[[EncodedBlock], Floats],
     mean: float,
-    is_logging_policy: bool,
     block: EncodedBlock,
     terms: InfluenceTerms,
 ) -> InfluenceTerms:
-    costs = (offsets[block.actions] if is_logging_policy else block.policy @ offsets) - mean
-    costs = costs if block.population is None else costs * block.population
+    costs = (compute(block) - mean) * (1.0 if block.population is None else block.population)
     return terms._replace(influence=terms.influence + costs)
 
 

@@ -26,42 +26,44 @@ class Target:
     """A non-negative measure on (context, action): a policy on a population.
 
     Row i has the mass hᵢ·π(k|xᵢ) on action k, where the population weight h has a mean of 1. The
-    base weights need the measure's density, in which h is replaced by E[h | context].
+    base weights need the measure's density, in which h is replaced by E[h | context]. Stage 2
+    predicts both.
 
     Attributes
     ----------
-    policy : callable
-        Maps a block to its (n, K) probabilities π.
-    group : int, optional
-        The index of the action whose rows are the population. By default it is the whole log.
+    policy : callable, optional
+        Maps a block to its (n, K) probabilities π. By default it is the data's.
     """
 
-    policy: Callable[[EncodedBlock], Floats]
-    group: int | None = None
+    policy: Callable[[EncodedBlock], Floats] | None = None
 
     @classmethod
-    def from_action(cls, action: int, group: int | None = None) -> Target:
+    def from_action(cls, action: int) -> Target:
         """Return the target that always takes the action at index `action`."""
-        return cls(partial(_repeat_action, action), group)
+        return cls(partial(_repeat_action, action))
 
     def bind(self, data: EvaluationData, predictions: NuisancePredictions) -> View:
-        """Return the data with this target, and predictions that were fitted for its `group`."""
-        factor = 1.0
-        if self.group is not None:
-            if not data.logged_shares[self.group]:
-                raise InputError(f"No row with weight logged {data.log.labels[self.group]!r}.")
-            scale = partial(_scale_memberships, factor := 1 / data.logged_shares[self.group])
-            blocks, sample = predictions.blocks.map(scale), scale(predictions.sample)
-            predictions = replace(predictions, blocks=blocks, sample=sample)
-        apply = partial(self._apply, data.log.labels, factor)
-        data = replace(data, blocks=data.blocks.map(apply), sample=apply(data.sample))
-        return _summarise_target(replace(data, unlogged_probability=0.0)), predictions
+        """Return the data with this policy on the population of `predictions`."""
+        if predictions.sample.population is not None:
+            scale = partial(_scale_population, 1 / _measure_population(data, predictions))
+            scaled, sample = predictions.blocks.map(scale), scale(predictions.sample)
+            predictions = replace(predictions, blocks=scaled, sample=sample)
+        elif self.policy is None:
+            return data, predictions
+        apply = partial(self._apply, data.log.labels, len(predictions.group) == 1)
+        blocks = data.blocks.map(apply, predictions.blocks)
+        data = replace(data, blocks=blocks, sample=apply(data.sample, predictions.sample))
+        if self.policy is not None:
+            data = replace(data, unlogged_probability=0.0)
+        return _summarise_target(data), predictions
 
-    def _apply(self, labels: list, factor: float, block: EncodedBlock) -> EncodedBlock:
-        unlogged = None if block.unlogged_policy is None else np.zeros_like(block.unlogged_policy)
-        population = None if self.group is None else factor * (block.actions == self.group)
-        policy = self.policy(block)
-        block = replace(block, policy=policy, unlogged_policy=unlogged, population=population)
+    def _apply(
+        self, labels: list, is_group: bool, block: EncodedBlock, predictions: Predictions
+    ) -> EncodedBlock:
+        block = replace(block, population=predictions.population, is_group=is_group)
+        if self.policy is not None:
+            unlogged = None if block.unlogged_policy is None else 0 * block.unlogged_policy
+            block = replace(block, policy=self.policy(block), unlogged_policy=unlogged)
         if block.available is not None and (masses := block.masses * ~block.available).any():
             raise InputError(
                 f"available excludes {labels[masses.max(axis=0).argmax()]!r} on rows whose reward "
@@ -70,13 +72,31 @@ class Target:
         return block
 
 
+def _measure_population(data: EvaluationData, predictions: NuisancePredictions) -> float:
+    """Return the mean of h. That of one action's rows is known without a pass."""
+    if len(predictions.group) == 1:
+        if not (share := data.logged_shares[predictions.group[0]]):
+            raise InputError(
+                f"No row with weight logged {data.log.labels[predictions.group[0]]!r}."
+            )
+        return share
+    if not (total := data.blocks.sum(_sum_population, predictions.blocks)):
+        raise InputError("No row could have taken both actions, so they have no overlap.")
+    return total / data.total_weight
+
+
+def _sum_population(block: EncodedBlock, predictions: Predictions) -> float:
+    assert predictions.population is not None
+    return float(block.row_weights @ predictions.population)
+
+
 def _repeat_action(action: int, block: EncodedBlock) -> Floats:
     return np.tile(np.eye(1, block.action_count, action), (len(block), 1))
 
 
-def _scale_memberships(factor: float, predictions: Predictions) -> Predictions:
-    memberships = predictions.memberships
-    return predictions._replace(memberships=None if memberships is None else factor * memberships)
+def _scale_population(factor: float, predictions: Predictions) -> Predictions:
+    scaled = (None if each is None else factor * each for each in predictions[2:])
+    return Predictions(*predictions[:2], *scaled)
 
 
 def select_segment(data: EvaluationData, predictions: NuisancePredictions, segment: int) -> View:

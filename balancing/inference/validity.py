@@ -39,6 +39,11 @@ def assess_log(weighting: Weighting) -> list[Finding]:
         Finding("unseen levels", describe_unseen_levels(name, counts, data.row_count), False)
         for name, counts in data.unseen_levels.items()
     ]
+    if (missing := data.log.missing) is not None:
+        name = data.log.metric.name
+        results.append(findings.describe_missing_rewards(name, missing.row_count, missing.problem))
+    if (population := data.log.population) is not None:
+        results.append(findings.describe_population(population.row_count, population.problem))
     conditions = {
         findings.DUPLICATED_ROWS: data.log.has_duplicates,
         findings.IN_SAMPLE_POLICY: data.is_in_sample,

@@ -1,7 +1,7 @@
 """`Weighting`: an estimator's weights and influence values for one target, and their sums."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from balancing._arrays import Floats, to_dense
+from balancing._formulas import solve_ridge
 from balancing.data.blocks import BlockCollection
 from balancing.data.encoded_block import EncodedBlock
 from balancing.data.evaluation import EvaluationData
@@ -16,6 +17,8 @@ from balancing.inference.influence import InfluenceMoments, InfluenceTerms, comp
 from balancing.nuisance.base import NuisancePredictions, Predictions
 from balancing.qp.certificate import Certificate
 from balancing.qp.solution import Solution
+
+MAX_PROJECTED_FEATURES = 256  # omitting the others only widens the interval
 
 
 class WeightSums(NamedTuple):
@@ -54,6 +57,8 @@ class Weighting:
     # The estimate of the reward model alone, after removing each action's mean residual.
     model_value: float | None = None
     fitting_variance: float = 0.0  # from fitting the policy to these rows
+    # By row, with a population table: their sum of squares is that table's sampling variance.
+    population_terms: Floats | float = 0.0
 
     @cached_property
     def sums(self) -> BlockCollection[WeightSums]:
@@ -85,6 +90,34 @@ def _compute_logged_terms(
     influence += compute_target_influence(block, slopes * fits, mean, rewards is not None)
     value = float(weights @ block.rewards)
     return InfluenceTerms(weights, value, value, influence, slopes)
+
+
+def project_on_population(weighting: Weighting) -> Weighting:
+    """Move the influence that the contexts explain from the log's rows to a population table's.
+
+    The rows were calibrated to that table's means, so only its sampling moves this part.
+    """
+    data = weighting.data
+    if (table := data.log.population) is None:
+        return weighting
+    block, terms = data.blocks.block, weighting.terms.block
+    assert block.population is not None
+    columns = np.argsort(-data.feature_scales, kind="stable")[:MAX_PROJECTED_FEATURES]
+    shares, features = block.population_weights / data.total_weight, block.features[:, columns]
+    features = to_dense(features) - shares @ features
+    gram = features.T * shares @ features
+
+    def project(weighted_values: Floats) -> Floats:
+        return features @ solve_ridge(gram, weighted_values @ features, 1 / data.total_weight)
+
+    explained = values = project(block.apply_weights(terms.influence) / data.total_weight)
+    if (rewards := weighting.predictions.blocks.block.rewards) is not None:
+        fits = np.vecdot(block.full_policy, rewards)
+        fits = block.select_logged(rewards) if weighting.is_observed else fits
+        values = explained + fits - shares @ fits - project(shares * fits)
+    terms = terms._replace(influence=terms.influence - block.population * explained)
+    population_terms = np.sqrt(shares / table.row_count) * values
+    return replace(weighting, terms=BlockCollection(terms), population_terms=population_terms)
 
 
 def compute_action_means(data: EvaluationData, sums: Floats) -> Floats:

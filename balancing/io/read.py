@@ -28,6 +28,7 @@ def read_log(
     available: str | Sequence[str] | None = None,
     action_features: pd.DataFrame | str | os.PathLike[str] | None = None,
     loggers: str | None = None,
+    observed: str | Sequence[str] | None = None,
     lazy: bool | None = None,
     encoding: str | None = None,
     sheet: str | None = None,
@@ -65,6 +66,9 @@ def read_log(
         the column named like `action`, or else in its first column.
     loggers : str, optional
         The column that identifies the logging policy of each row.
+    observed : str or sequence of str, optional
+        The reward columns in which an empty cell is a missing reward. Or columns of whether each
+        reward was recorded: one for all metrics, or one for each.
     lazy : bool, optional
         Whether Dask reads the rows block by block in each pass. By default, true for a glob
         pattern, a directory, several files, or a Parquet file with over 10⁸ context values.
@@ -100,6 +104,7 @@ def read_log(
             "reward_variances": reward_variances,
             "available": available,
             "loggers": loggers,
+            "observed": observed,
         }
     )
     if reward_totals and counts is None:

@@ -59,6 +59,14 @@ def find_roles(requested: Mapping[str, list[str]], names: Sequence[str]) -> Role
                 f"{len(roles['rewards'])}. Pass one for each reward, in the same order."
             )
         roles["reward_variances"] = dict(zip(variances, roles["rewards"], strict=True))
+    masks = roles.get("observed", {})
+    if len(masks) > 1 and not masks.keys() <= roles["rewards"].keys():
+        if len(masks) != len(roles["rewards"]):
+            raise InputError(
+                f"observed has {len(masks)} columns, but reward has {len(roles['rewards'])}. Pass "
+                "one for each reward, in the same order, or name the rewards that have gaps."
+            )
+        roles["observed"] = dict(zip(masks, roles["rewards"], strict=True))
     if "available" in requested:
         roles["available"] = find_availability_columns(requested["available"], names, roles)
     return roles

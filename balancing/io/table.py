@@ -244,6 +244,10 @@ def _read_log_block(
     for column in LOG_COLUMNS:
         if names := roles.get(column.name):
             frame, _ = _read_frame(list(names), parsers[column.name], column.is_label, block)
+            if column.name == "observed":  # a reward's own column marks its gaps
+                frame = frame.assign(
+                    **{n: frame[n].notna() for n in names if n in roles["rewards"]}
+                )
             frame = frame.rename(columns=names)
             arguments[column.name] = frame if column.is_table else frame.iloc[:, 0]
     column_names = {role: next(iter(names)) for role, names in roles.items() if len(names) == 1}

@@ -1,41 +1,32 @@
 """The base class of the policy learners."""
 
 import warnings
-from abc import ABC, abstractmethod
-from collections.abc import Hashable
+from abc import abstractmethod
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import pandas as pd
-from pandas.api.types import is_numeric_dtype
-from sklearn.base import BaseEstimator
 from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import check_is_fitted
 
 from balancing._arrays import Floats
 from balancing.data.availability import get_named_mask
-from balancing.data.contexts import get_context_names
+from balancing.data.costs import build_cost_matrix
 from balancing.data.labels import to_label_array
-from balancing.data.locator import RowLocator
 from balancing.data.log import Log
-from balancing.data.metrics import resolve_costs
 from balancing.data.prediction_trace import (
-    Prediction,
     compare_training_rows,
-    record_prediction,
     trace_predictions,
 )
-from balancing.data.row_sketch import RowSketch, sketch_contexts, sketch_rows
-from balancing.data.validators import validate_contexts
-from balancing.errors import InputError, format_names
-from balancing.io.numbers import BOOLEAN_VALUES
+from balancing.data.row_sketch import sketch_rows
+from balancing.errors import InputError
+from balancing.learning.contexts import ContextEstimator
 from balancing.learning.inputs import OUTCOME_ARGUMENTS, collect_log_arguments
 from balancing.learning.scoring import estimate_value
 
 METADATA_REQUESTS = dict.fromkeys(OUTCOME_ARGUMENTS, True) | {"actions": UNUSED}
 
 
-class PolicyLearner(BaseEstimator, ABC):
+class PolicyLearner(ContextEstimator):
     """A scikit-learn estimator that is fitted to logged decisions, and is then a policy.
 
     A subclass implements `_fit_log`, `predict_proba` and the other abstract methods. Each
@@ -46,14 +37,6 @@ class PolicyLearner(BaseEstimator, ABC):
     ----------
     classes_ : ndarray of shape (K,)
         The actions, in the order of `Log.labels`.
-    context_names_ : list of str
-        The names of the context columns: "x0", "x1", ... for a matrix.
-    n_features_in_ : int
-        The number of context columns.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
-        Defined if the contexts were a DataFrame. Prediction then selects columns by name.
-    training_rows_ : RowSketch
-        Hashes by which `evaluate` recognises the training rows.
     requires_availability_ : bool
         Whether some action was unavailable in training. Prediction then needs `available`.
     """
@@ -139,7 +122,10 @@ class PolicyLearner(BaseEstimator, ABC):
             warnings.warn(message, stacklevel=2)
         value = estimate_value(log, probabilities)
         if (costs := getattr(self, "costs", None)) is not None:
-            row_costs = self.predict_log_rows(log) @ resolve_costs(self.action_space_, costs)
+            # These rows may lack an action of the training log.
+            view = log.replace_blocks(log.blocks)
+            view.action_space = self.action_space_
+            row_costs = np.vecdot(self.predict_log_rows(log), build_cost_matrix(view, costs))
             value -= float(np.average(row_costs, weights=log.block.row_weights))
         return value
 
@@ -169,10 +155,6 @@ class PolicyLearner(BaseEstimator, ABC):
         """Compute the (n, K) probabilities of the actions in `classes_`."""
 
     @abstractmethod
-    def get_context_levels(self) -> dict[str, list[Hashable] | None]:
-        """Return the known levels of each context in use, or None if it is numeric."""
-
-    @abstractmethod
     def to_record(self) -> dict[str, Any]:
         """Return the subclass's fitted state as JSON values, without NaN or infinity.
 
@@ -187,56 +169,16 @@ class PolicyLearner(BaseEstimator, ABC):
         """
 
     def _record_log(self, log: Log) -> None:
+        log.block.require_rewards()
         self.record_contexts(log.contexts, sketch_rows(log.contexts, log.block))
         self.classes_, self.action_space_ = to_label_array(log.labels), log.action_space
         self.requires_availability_ = log.available is not None and not log.available.all()
 
-    def record_contexts(self, contexts: Any, sketch: RowSketch | None = None) -> None:
-        """Record the columns of validated training contexts, and the sketch of the rows."""
-        self.training_rows_ = sketch or sketch_contexts(contexts)
-        self.context_names_ = get_context_names(contexts)
-        self.n_features_in_ = len(self.context_names_)
-        self.__dict__.pop("feature_names_in_", None)
-        if isinstance(contexts, pd.DataFrame):
-            self.feature_names_in_ = np.array(self.context_names_, dtype=object)
-
     def _prepare_contexts(self, contexts: Any, available: Any) -> Any:
-        """Validate `contexts`, and return the columns that were passed to `fit`, in that order."""
         check_is_fitted(self)
         if available is None and self.requires_availability_:
             raise InputError(
                 "The policy was fitted on rows with unavailable actions, so it needs to know which "
                 "are available. Pass available (--available), with all ones if every action is."
             )
-        contexts = self._select_columns(validate_contexts(contexts, RowLocator()))
-        known = self.get_context_levels()
-        if isinstance(contexts, pd.DataFrame):
-            contexts = contexts.copy(deep=False)
-            for j, name in enumerate(self.context_names_):
-                if known.get(name, []) is None and not is_numeric_dtype(contexts.dtypes.iloc[j]):
-                    contexts.isetitem(j, contexts.iloc[:, j].astype(object).map(_parse_boolean))
-        levels = {
-            j: each for j, name in enumerate(self.context_names_) if (each := known.get(name))
-        }
-        record_prediction(Prediction(self.training_rows_, contexts, self._select_columns, levels))
-        return contexts
-
-    def _select_columns(self, contexts: Any) -> Any:
-        names, expected = get_context_names(contexts), self.context_names_
-        if hasattr(self, "feature_names_in_") and isinstance(contexts, pd.DataFrame):
-            if missing := [name for name in expected if name not in names]:
-                raise InputError(
-                    f"contexts lacks {format_names(missing)}. Pass the columns used in fit."
-                )
-            return contexts.iloc[:, pd.Index(names).get_indexer(expected)]
-        if len(names) != len(expected):
-            raise InputError(
-                f"contexts has {len(names)} columns. Pass the {len(expected)} used in fit."
-            )
-        return contexts
-
-
-def _parse_boolean(value: Any) -> Any:
-    """A numeric context may have been read from a file that spells it as yes and no."""
-    digit = BOOLEAN_VALUES.get(value.strip().lower()) if isinstance(value, str) else None
-    return value if digit is None else float(digit)
+        return self._convert_contexts(contexts)

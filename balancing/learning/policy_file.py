@@ -4,18 +4,20 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from balancing.data.actions import ActionSpace
 from balancing.data.labels import to_label_array
 from balancing.errors import InputError, format_names
 from balancing.learning.base import PolicyLearner
+from balancing.learning.effect import record as effect_record
+from balancing.learning.effect.estimator import EffectModel
 from balancing.learning.poem import POEM, NormPOEM
 from balancing.learning.records import (
     decode_value,
-    deserialise_sketch,
     encode_value,
-    serialise_sketch,
+    get_distinct_values,
+    restore_contexts,
+    serialise_contexts,
 )
 from balancing.learning.tree.estimator import PolicyTree
 
@@ -27,11 +29,13 @@ SAVE_HINT = "Pass a file that save() or `balancing learn --save` wrote."
 
 
 def serialise_policy(policy: Any) -> dict[str, Any]:
-    """Return a fitted learner of one of `LEARNER_TYPES` as JSON values."""
+    """Return a fitted learner of one of `LEARNER_TYPES`, or an `EffectModel`, as JSON values."""
+    if type(policy) is EffectModel:
+        return effect_record.serialise_effect_model(policy)
     if LEARNER_TYPES.get(name := type(policy).__name__) is not type(policy):
         raise InputError(
-            f"content is a {name}. Pass a Problem or a Solution, or a fitted policy of one of "
-            f"the classes {format_names(LEARNER_TYPES)}."
+            f"content is a {name}. Pass a Problem, a Solution, an EffectModel or a fitted "
+            f"policy of one of the classes {format_names(LEARNER_TYPES)}."
         )
     if not policy.__sklearn_is_fitted__():
         raise InputError(f"The {name} is not fitted. Call fit before save.")
@@ -46,25 +50,31 @@ def serialise_policy(policy: Any) -> dict[str, Any]:
         "parameters": parameters,
         "actions": encode_value(policy.classes_),
         "action_categories": encode_value(list(policy.action_space_.categories)),
-        "contexts": policy.context_names_,
-        "has_context_names": hasattr(policy, "feature_names_in_"),
+        **serialise_contexts(policy),
         "requires_availability": policy.requires_availability_,
         "model": policy.to_record(),
-        "training_rows": serialise_sketch(policy.training_rows_),
     }
 
 
-def deserialise_policy(record: Any, source: str) -> PolicyLearner:
+def deserialise_policy(record: Any, source: str) -> Any:
     """Invert `serialise_policy`. `source` names the file in error messages."""
-    if not isinstance(record, dict) or record.get("format") != FORMAT_NAME:
+    readers = {
+        FORMAT_NAME: (FORMAT_VERSION, _restore_policy),
+        effect_record.FORMAT_NAME: (
+            effect_record.FORMAT_VERSION,
+            effect_record.restore_effect_model,
+        ),
+    }
+    if not isinstance(record, dict) or str(record.get("format")) not in readers:
         raise InputError(f"{source} is not a policy file. {SAVE_HINT}")
-    if (version := record.get("format_version")) != FORMAT_VERSION:
+    expected_version, restore = readers[record["format"]]
+    if (version := record.get("format_version")) != expected_version:
         raise InputError(
             f"{source} has the format version {version!r}, and this release reads version "
-            f"{FORMAT_VERSION}. Upgrade balancing."
+            f"{expected_version}. Upgrade balancing."
         )
     try:
-        return _restore_policy(record)
+        return restore(record)
     except (
         LookupError,
         TypeError,
@@ -80,13 +90,8 @@ def deserialise_policy(record: Any, source: str) -> PolicyLearner:
 def _restore_policy(record: dict[str, Any]) -> PolicyLearner:
     parameters = {name: decode_value(value) for name, value in record["parameters"].items()}
     policy = LEARNER_TYPES[record["learner"]](**parameters)
-    labels, names = decode_value(record["actions"]), record["contexts"]
-    for key, values in {"actions": labels, "contexts": names}.items():
-        if not isinstance(values, list) or len(set(values)) < len(values):
-            raise ValueError(f"{key} must be a list of distinct values")
-    row = np.zeros((1, len(names)))
-    contexts = pd.DataFrame(row, columns=names) if record["has_context_names"] else row
-    policy.record_contexts(contexts, deserialise_sketch(record["training_rows"]))
+    labels = get_distinct_values(decode_value(record["actions"]), "actions")
+    contexts = restore_contexts(policy, record)
     categories, zeros = tuple(decode_value(record["action_categories"])), np.zeros(len(labels))
     indices = np.arange(len(labels))
     policy.classes_ = to_label_array(labels)

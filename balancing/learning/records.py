@@ -15,6 +15,7 @@ from balancing.data.encoding import ContextEncoding
 from balancing.data.row_sketch import CountTable, RowSketch
 from balancing.data.statistics import ColumnStatistics
 from balancing.errors import InputError
+from balancing.learning.contexts import ContextEstimator
 
 # A value that JSON lacks is an object with one of these keys.
 DECODERS: dict[str, Callable[[Any], Any]] = {
@@ -127,3 +128,26 @@ def deserialise_sketch(record: dict[str, Any]) -> RowSketch:
         tables[name] = CountTable(keys, counts, int(table["limit"]), int(table["checksum"], 16))
     checksums = tuple(int(checksum, 16) for checksum in record["source_checksums"])
     return RowSketch(tables, str(record["metric"]), checksums)
+
+
+def serialise_contexts(model: ContextEstimator) -> dict[str, Any]:
+    """Return what `record_contexts` recorded."""
+    return {
+        "contexts": model.context_names_,
+        "has_context_names": hasattr(model, "feature_names_in_"),
+        "training_rows": serialise_sketch(model.training_rows_),
+    }
+
+
+def restore_contexts(model: ContextEstimator, record: dict[str, Any]) -> Any:
+    """Invert `serialise_contexts`, and return one row of contexts to test the model on."""
+    row = np.zeros((1, len(names := get_distinct_values(record["contexts"], "contexts"))))
+    contexts = pd.DataFrame(row, columns=names) if record["has_context_names"] else row
+    model.record_contexts(contexts, deserialise_sketch(record["training_rows"]))
+    return contexts
+
+
+def get_distinct_values(values: Any, name: str) -> list[Any]:
+    if not isinstance(values, list) or len(set(values)) < len(values):
+        raise ValueError(f"{name} must be a list of distinct values")
+    return values

@@ -50,7 +50,8 @@ class NuisanceSpec(NamedTuple):
     folds: int = 3
     random_state: int = 0
     policy_as_feature: bool = False  # whether a user's reward model gets π after encoded features
-    group: int | None = None  # the action whose rows are the population, if it is not the log
+    # The population, if it is not the log: one action's rows, or the overlap of two actions.
+    group: tuple[int, ...] = ()
 
 
 class Predictions(NamedTuple):
@@ -58,7 +59,9 @@ class Predictions(NamedTuple):
 
     rewards: Floats | None  # a column for each of `EncodedBlock.full_policy`
     propensities: Floats | None  # (n,)
-    # With `NuisanceSpec.group`: E[h | context], the expectation of the row's population weight.
+    # On a population other than the log: each row's weight h in it, and E[h | context]. Both are
+    # up to a factor until a target is bound.
+    population: Floats | None = None
     memberships: Floats | None = None
 
     def apply_memberships(self, values: Floats) -> Floats:
@@ -101,3 +104,4 @@ class NuisancePredictions:
     # Whether the memberships are estimated although the propensities are known. A row has only its
     # own action's propensity, which with a third action does not give the group's.
     has_separate_memberships: bool = False
+    group: tuple[int, ...] = ()  # that of the `NuisanceSpec`

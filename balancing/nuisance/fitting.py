@@ -22,6 +22,7 @@ from balancing.nuisance.base import (
     PropensityModel,
     RewardModel,
 )
+from balancing.nuisance.population import Population
 from balancing.progress import report_stage
 
 if TYPE_CHECKING:
@@ -30,7 +31,6 @@ if TYPE_CHECKING:
 
 CONTEXT_MODELS = "context models"  # the key in `model_cache` of those that ignore the policy
 MIN_ESTABLISHED_RATIO = 0.97
-MIN_MEMBERSHIP = 1e-6  # keeps every base weight positive
 MODEL_NAMES = {
     "reward_model": ("auto",),
     "propensity_model": ("auto", "logged", "estimated", "rough"),
@@ -75,18 +75,21 @@ def fit_nuisance_models(data: EvaluationData, spec: NuisanceSpec) -> NuisancePre
     spec = _resolve_propensity_source(data, spec)
     models = _fit_reward_model(data, spec), _fit_propensity_model(data, spec)
     is_known = is_model_name(spec.propensity_model, "logged") or is_array(spec.propensity_model)
-    group_model = None if is_known or spec.group is None else models[1]
-    if is_separate := is_known and spec.group is not None and len(data.action_space) > 2:
+    group_model = None if is_known or not spec.group else models[1]
+    is_separate = is_known and bool(spec.group) and len(data.action_space) > 2
+    if is_separate or (len(spec.group) == 2 and models[1] is None):
         group_spec = spec._replace(reward_model=None, propensity_model="estimated")
         group_model = _fit_propensity_model(data, group_spec)
-    predict = partial(_predict_block, *models, spec.group, group_model)
+    table = data.log.population
+    population = Population(spec.group, group_model, None if table is None else table.weights)
+    predict = partial(_predict_block, *models, population)
     blocks = data.blocks.map(predict)
     sample = blocks.block if data.is_sample_complete else predict(data.sample)
     losses, learned_moments, propensity_sample = _compute_losses(data, sample), None, None
     if is_model_name(spec.reward_model, "auto"):
         stack = _get_default_models(data, spec).reward_model
         losses, learned_moments = [*losses, *stack.losses], stack.learned_moments
-    if spec.group is not None or not _is_overlap_established(data.sample):
+    if spec.group or table is not None or not _is_overlap_established(data.sample):
         propensity_sample = _get_default_models(data, spec).propensity_sample
     return NuisancePredictions(
         blocks,
@@ -97,6 +100,7 @@ def fit_nuisance_models(data: EvaluationData, spec: NuisanceSpec) -> NuisancePre
         losses,
         None if is_known else models[1],
         is_separate,
+        spec.group,
     )
 
 
@@ -119,24 +123,14 @@ def _is_overlap_established(sample: EncodedBlock) -> bool:
 def _predict_block(
     reward_model: RewardModel | None,
     propensity_model: PropensityModel | None,
-    group: int | None,
-    group_model: PropensityModel | None,
+    population: Population,
     block: EncodedBlock,
 ) -> Predictions:
     rewards = None if reward_model is None else reward_model.predict_rewards(block)
-    if propensity_model is None:
-        return Predictions(rewards, None)
-    propensities = propensity_model.predict_propensities(block)
-    if group is None:
-        return Predictions(rewards, propensities)
-    if group_model is None:  # the log has two actions
-        memberships = np.where(block.actions == group, propensities, 1 - propensities)
-    else:
-        actions = np.full_like(block.actions, group)
-        memberships = group_model.predict_propensities(replace(block, actions=actions))
-    if block.available is not None:
-        memberships = memberships * block.available[:, group]
-    return Predictions(rewards, propensities, np.maximum(memberships, MIN_MEMBERSHIP))
+    propensities = (
+        None if propensity_model is None else propensity_model.predict_propensities(block)
+    )
+    return Predictions(rewards, propensities, *population.compute_weights(block, propensities))
 
 
 def _compute_losses(data: EvaluationData, predictions: Predictions) -> list[ModelLoss]:

@@ -51,7 +51,7 @@ class PageContent:
     single_action: SingleActionComparison | None = None
 
 
-def _render_data_uri(plot: Callable[..., Any], data: Any, category_count: int | None = None) -> str:
+def render_data_uri(plot: Callable[..., Any], data: Any, category_count: int | None = None) -> str:
     """Render `plot(data)` as an SVG data URI. Browsers run no scripts in an `<img>` source."""
     buffer = io.BytesIO()
     with rc_context(SVG_RC_PARAMS), warnings.catch_warnings():
@@ -66,15 +66,15 @@ def _render_images(content: PageContent) -> dict[str, str]:
     result, images = content.decision.result, {}
     if content.comparison_table is not None:
         table = tables.select_primary_metric(content.comparison_table)
-        images["estimates"] = _render_data_uri(plots.estimates, table, len(table))
+        images["estimates"] = render_data_uri(plots.estimates, table, len(table))
     if result.effective_size > 0:  # NaN for an estimator without weights
         context_count = min(len(result.balance), plots.MAX_CATEGORIES)
         action_count = min(len(result.log.labels), plots.MAX_CATEGORIES)
-        images["balance"] = _render_data_uri(plots.balance, result, context_count)
-        images["sizes"] = _render_data_uri(plots.effective_sizes, result, action_count)
-        images["weights"] = _render_data_uri(plots.weights, result)
+        images["balance"] = render_data_uri(plots.balance, result, context_count)
+        images["sizes"] = render_data_uri(plots.effective_sizes, result, action_count)
+        images["weights"] = render_data_uri(plots.weights, result)
     if content.path_table is not None:
-        images["path"] = _render_data_uri(plots.path, content.path_table)
+        images["path"] = render_data_uri(plots.path, content.path_table)
     return images
 
 
@@ -105,14 +105,18 @@ def _escape_unless_markup(value: Any) -> Any:
     return value if hasattr(value, "__html__") else text.escape_control_characters(value)
 
 
-def render_page(content: PageContent) -> str:
-    """Render the report as an HTML document."""
-    environment = jinja2.Environment(
+def create_environment() -> jinja2.Environment:
+    return jinja2.Environment(
         loader=jinja2.PackageLoader("balancing.report", "."),
         autoescape=True,
         finalize=_escape_unless_markup,
         undefined=jinja2.StrictUndefined,
     )
+
+
+def render_page(content: PageContent) -> str:
+    """Render the report as an HTML document."""
+    environment = create_environment()
     environment.globals.update(
         compute_interval_bars=compute_interval_bars,
         compute_strength_bars=compute_strength_bars,

@@ -8,6 +8,7 @@ import pandas as pd
 
 from balancing.errors import require_extra
 from balancing.qp.certificate import Certificate
+from balancing.qp.solution import Solution
 from balancing.report.text import escape_control_characters
 from balancing.result import Result
 
@@ -265,4 +266,40 @@ def budget_curve(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     ax.plot(unsupported["budget"], unsupported["gain"], "x", color=colour)
     ax.axhline(0, color="grey", lw=0.8)
     ax.set(xlabel="budget per decision", ylabel="gain per decision")
+    return ax
+
+
+def uplift(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
+    """Plot the gain from treating the first rows by each score, against random targeting.
+
+    Parameters
+    ----------
+    table : DataFrame
+        The output of `evaluate_scores`. Qini is the area between a curve and the dashed line.
+    ax : matplotlib Axes, optional
+
+    Returns
+    -------
+    Axes
+    """
+    ax, lines = _prepare_axes(ax), []
+    for gains in (curves := table.attrs["curves"]).values():
+        lines += ax.plot(np.linspace(0, 1, len(gains)), gains)
+    lines += ax.plot([0, 1], [0, gains[-1]], color=GREY, linestyle="--")
+    labels = [_truncate_label(name).replace("$", r"\$") for name in (*curves, "random")]
+    ax.legend(lines, labels, frameon=False, fontsize=9)
+    ax.set(xlabel="share of rows treated", ylabel="gain per decision")
+    return ax
+
+
+def calibration_weights(solution: Solution, ax: Axes | None = None) -> Axes:
+    """Plot the histogram of a solution's weights, in multiples of their mean, and return `ax`."""
+    ax, relative = _prepare_axes(ax), len(solution.weights) * solution.weights
+    ax.hist(
+        relative,
+        bins=40,
+        range=(min(float(relative.min()), 0), 1.05 * float(relative.max())),
+        color=BLUE,
+    )
+    ax.set(xlabel="weight over the mean weight", ylabel="rows")
     return ax

@@ -7,7 +7,13 @@ from typing import Any
 
 import pandas as pd
 
-from balancing.decision.contrast import Contrast, Verdict, compare_segments, compute_robustness
+from balancing.decision.contrast import (
+    Contrast,
+    Verdict,
+    compare_segments,
+    compute_robustness,
+    compute_segment_test,
+)
 from balancing.decision.ranking import Decision, decide_results
 from balancing.report.sentences import describe_verdict, format_headline
 from balancing.result import Result
@@ -84,6 +90,7 @@ def build_decision_record(decision: Decision) -> dict[str, Any]:
             for contrast in top_candidate.contrasts
             for label, segment in compare_segments(contrast).items()
         ],
+        "segment_test": (test := compute_segment_test(top_candidate.primary)) and test._asdict(),
         "robustness": sensitivity
         and {
             "robustness_value": sensitivity.robustness_value,

@@ -1,10 +1,15 @@
 """A decision in sentences, shared by the terminal, the notebook and the report."""
 
 from collections import defaultdict
+from typing import Any
+
+import pandas as pd
 
 from balancing.decision.contrast import Contrast, Verdict
 from balancing.decision.ranking import DEFAULT_POLICY_NAME, Decision
+from balancing.inference.heterogeneity import EqualityTest
 from balancing.inference.sensitivity import Sensitivity
+from balancing.io.numbers import BOOLEAN_VALUES
 from balancing.report.text import (
     choose_decimal_places,
     format_at_result_precision,
@@ -37,6 +42,48 @@ def describe_verdict(verdict: Verdict, is_guardrail: bool = False) -> str:
     return (GUARDRAIL_LABELS if is_guardrail else VERDICT_LABELS).get(verdict, verdict.value)
 
 
+def name_action(result: Result, label: Any) -> str:
+    """Return the label, after the name of its column if it means nothing alone, as 1 or "yes"."""
+    text = str(label)
+    is_word = any(map(str.isalpha, text)) and text.lower() not in BOOLEAN_VALUES
+    return text if is_word else f"{result.log.action_name} = {text}"
+
+
+def name_sides(decision: Decision) -> tuple[str, str]:
+    """Return the names of the top candidate and of the baseline."""
+    names, result = (decision.top_candidate.name, decision.baseline_name), decision.result
+    first, second = (
+        str(name) if result.effect is None else name_action(result, name) for name in names
+    )
+    return first, second
+
+
+def describe_target(result: Result) -> str:
+    assert result.effect is not None
+    names = {"overlap": "the overlap population", "population": "the given population"}
+    return names.get(result.effect.target, f"{result.effect.target} rows")
+
+
+def describe_segment_test(test: EqualityTest | None) -> str:
+    if test is None:
+        return ""
+    return (
+        f"Test that the segments are equal: χ² = {test.statistic:.1f} with "
+        f"{test.degrees_of_freedom} df, p = {test.p_value:.2g}."
+    )
+
+
+def format_leaves(leaves: pd.DataFrame) -> list[str]:
+    """Return each rule of a tree, with its effect on the held-out rows."""
+    lines = []
+    for leaf in leaves.itertuples():
+        effect = "insufficient support"
+        if leaf.supported:
+            effect = format_with_interval(leaf.effect, (leaf.low, leaf.high), "+")
+        lines.append(f"{leaf.rule}; held out, {leaf.treatment} against {leaf.control}: {effect}")
+    return lines
+
+
 def format_headline(decision: Decision) -> str:
     """State the decision in one clause, without a full stop."""
     top_candidate, count = decision.top_candidate, len(decision.candidates)
@@ -47,10 +94,11 @@ def format_headline(decision: Decision) -> str:
         template = "No candidate is recommended: " + template
     elif decision.result.data.is_in_sample:
         template = "{name} cannot be compared with {baseline} on its training rows"
+    name, baseline = name_sides(decision)
     is_unnamed = top_candidate.name == DEFAULT_POLICY_NAME and template.startswith("{name}")
     return template.format(
-        name=top_candidate.name.capitalize() if is_unnamed else top_candidate.name,
-        baseline=decision.baseline_name,
+        name=name.capitalize() if is_unnamed else name,
+        baseline=baseline,
         metric=top_candidate.primary.metric.name,
         estimator=decision.result.estimator.name,
         guardrails=" and ".join(
@@ -160,12 +208,17 @@ def format_estimate(result: Result) -> str:
     """State the value and the gain, with their intervals."""
     name = f"{100 * result.level:g}% {'sequential ' * result.confidence.is_sequential}interval"
     if (effect := result.effect) is not None:
-        value = format_with_interval(result.value, result.interval, "+")
-        value = value.replace(" (", f" ({name} ")
-        return (
-            f"The average effect of {effect.treatment!r} against {effect.control!r} on "
-            f"{effect.target} rows is {value}."
+        value = format_with_interval(
+            result.value, result.interval, "" if result.is_risk_ratio else "+"
         )
+        value = value.replace(" (", f" ({name} ")
+        treatment, control = (
+            repr(label) if (text := name_action(result, label)) == label else text
+            for label in effect[:2]
+        )
+        subject = "ratio" if result.is_risk_ratio else "average effect"
+        target = describe_target(result)
+        return f"The {subject} of {treatment} against {control} on {target} is {value}."
     value = format_with_interval(result.value, result.interval).replace(
         " (", f" per decision ({name} "
     )

@@ -8,7 +8,7 @@ from html import escape
 
 import pandas as pd
 
-from balancing.decision.contrast import compute_robustness
+from balancing.decision.contrast import compute_robustness, compute_segment_test
 from balancing.decision.ranking import Decision, decide_results
 from balancing.report import diagnostics, sentences, tables, text
 from balancing.result import Result
@@ -32,6 +32,9 @@ def describe_decision(decision: Decision) -> list[str]:
             ),
             *[sentences.describe_level(decision)] * result.has_interval,
         ]
+    lines += filter(
+        None, [sentences.describe_segment_test(compute_segment_test(top_candidate.primary))]
+    )
     lines += sentences.collect_notes(decision)
     if is_in_memory and (sensitivity := compute_robustness(top_candidate.primary)):
         lines.append(sentences.describe_robustness(top_candidate.primary, sensitivity))

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from balancing.decision.contrast import Contrast, Verdict, compare_segments
+from balancing.decision.contrast import Contrast, Verdict, compare_segments, compute_segment_test
 from balancing.decision.ranking import Decision
-from balancing.report.sentences import describe_verdict
+from balancing.report.sentences import describe_segment_test, describe_verdict, name_sides
 from balancing.report.text import (
     DisplayTable,
     choose_decimal_places,
@@ -28,11 +28,12 @@ class ContrastTable(NamedTuple):
     title: str
     label_header: str  # "policy", "metric" or "segment"
     rows: Sequence[ContrastRow]
+    note: str = ""
 
 
 def build_verdict_tables(decision: Decision) -> list[ContrastTable]:
     """Return a ranking for each metric, or one table of a single candidate's metrics."""
-    contrasts, baseline = decision.top_candidate.contrasts, decision.baseline_name
+    contrasts, baseline = decision.top_candidate.contrasts, name_sides(decision)[1]
     if len(decision.candidates) == 1:
         rows = [ContrastRow(describe_metric(each.metric), each, each.verdict) for each in contrasts]
         return [ContrastTable(f"Metrics against {baseline}", "metric", rows)] * (len(rows) > 1)
@@ -51,7 +52,7 @@ def build_verdict_tables(decision: Decision) -> list[ContrastTable]:
 
 def build_segment_tables(decision: Decision) -> list[ContrastTable]:
     """Return the top candidate's segments on each metric that has them."""
-    subject = f"{decision.top_candidate.name} against {decision.baseline_name}"
+    subject = " against ".join(name_sides(decision))
     return [
         ContrastTable(
             f"Segments: {subject} on {contrast.metric.name}",
@@ -60,6 +61,7 @@ def build_segment_tables(decision: Decision) -> list[ContrastTable]:
                 ContrastRow(str(label), each, each.verdict if each else Verdict.UNSUPPORTED)
                 for label, each in segments.items()
             ],
+            describe_segment_test(compute_segment_test(contrast)),
         )
         for contrast in decision.top_candidate.contrasts
         if (segments := compare_segments(contrast))

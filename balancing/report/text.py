@@ -89,7 +89,7 @@ def describe_metric(metric: Metric) -> str:
         "guardrail": metric.is_guardrail,
         "lower is better": metric.minimize,
         "capped": metric.cap is not None,
-        "with costs": any(metric.costs.values()),
+        "with costs": metric.has_costs,
     }
     suffix = ", ".join(name for name, is_set in properties.items() if is_set)
     return f"{metric.name} ({suffix})" if suffix else str(metric.name)

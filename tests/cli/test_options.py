@@ -19,6 +19,8 @@ BASE_ARGUMENTS = {
     "effect": f"{LOG} --treatment a --control b --estimator fcb-blind",
     "learn": f"{LOG} --learner tree",
     "budget": f"{LOG} --scores score --cost a=1 --budget 0.5",
+    "uplift": f"{LOG} --treatment a --control b --scores score --propensity p",
+    "calibrate": "log.csv --margins margins.json",
     "apply": "policy.json log.csv --output decisions.csv",
     "demo": "",
     "reproduce": "fig3 --reps 1",
@@ -52,6 +54,14 @@ VALUES = {
     "--by": "group",
     "--sequential": "",
     "--cap": "0.8",
+    "--ratio": "reward count",
+    "--population": "population.csv",
+    "--scale": "ratio",
+    "--observed": "can_b",
+    "--margins": "population.csv",
+    "--columns": "x0",
+    "--base-weights": "count",
+    "--raking": "",
     "--seed": "1",
     "--solver": "newton | --json",
     "--lam": "100",
@@ -83,6 +93,10 @@ VALUES = {
 OVERRIDES = {
     **{(name, "--seed"): "1 | --estimator dm" for name in ("evaluate", "compare", "effect")},
     ("demo", "--save"): "saved.csv",
+    ("uplift", "--propensity"): "count",
+    ("calibrate", "--min-effective-size"): "99.9%",
+    ("calibrate", "--exact-balance"): "| --balance-within 0.05",
+    ("calibrate", "--balance-within"): "0.05",
 }
 
 
@@ -122,11 +136,14 @@ def test_option_acts_or_is_refused(
     frame.to_csv(tmp_path / "log.csv", index=False)
     scores = pd.DataFrame({"a": 0.0, "b": frame["x0"]})
     bl.save(bl.PolicyTree(1).fit_scores(frame[["x0"]], scores), tmp_path / "policy.json")
+    frame.loc[frame["x0"] > -0.5, ["x0", "x1"]].to_csv(tmp_path / "population.csv", index=False)
+    (tmp_path / "margins.json").write_text('{"x0": 0.3, "group": {"a": 6, "b": 4}}')
     monkeypatch.chdir(tmp_path)
+    input_paths = set(Path().iterdir())
 
     def run_command(arguments):
         status, output, _ = command(*shlex.split(arguments))
-        created = [path for path in Path().iterdir() if path.name not in ("log.csv", "policy.json")]
+        created = set(Path().iterdir()) - input_paths
         files = {path.name: path.read_bytes() for path in created}
         for path in created:
             path.unlink()

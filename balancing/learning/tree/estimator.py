@@ -8,10 +8,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from balancing._arrays import Floats
 from balancing._validation import validate_number
+from balancing.data.costs import build_cost_matrix
 from balancing.data.labels import to_label_array
 from balancing.data.locator import RowLocator
 from balancing.data.log import Log
-from balancing.data.metrics import resolve_costs
 from balancing.data.validators import validate_contexts
 from balancing.errors import InputError
 from balancing.learning.base import PolicyLearner
@@ -23,7 +23,12 @@ from balancing.learning.tree.fitting import (
     fit_tree,
     validate_size,
 )
-from balancing.learning.tree.nodes import LevelTest, iterate_leaves, predict_actions
+from balancing.learning.tree.nodes import (
+    LevelTest,
+    find_leaf_indices,
+    iterate_leaves,
+    predict_actions,
+)
 from balancing.learning.tree.record import TreeCodec, get_field, get_number
 from balancing.learning.tree.rules import format_tree_rules
 from balancing.learning.tree.scores import ScoreTable, compute_log_scores, convert_scores
@@ -44,9 +49,10 @@ class PolicyTree(PolicyLearner):
         From 1 to 6.
     min_samples_leaf : int, optional
         The minimum number of training decisions in a leaf. If None, 2% of them.
-    costs : mapping or sequence of length K, optional
-        The cost of each action in units of the reward; 0 for a label that a mapping omits. The
-        tree optimises the reward net of costs. If None, the costs of the log's metric.
+    costs : mapping, sequence of length K or table of shape (n, K), optional
+        The cost of each action in units of the reward; 0 for a label that a mapping omits. A cost
+        by row is an array or a column's name. The tree optimises the reward net of costs. If None,
+        the costs of the log's metric.
     budget : float, optional
         The maximum mean cost per decision on the training rows. It requires costs.
     max_bins : int, optional
@@ -117,8 +123,7 @@ class PolicyTree(PolicyLearner):
     def _fit_log(self, log: Log) -> None:
         options = self._validate_options(bool(log.metric.costs))
         validate_size(log.contexts.shape, len(log.labels), self.max_depth)
-        costs = log.metric.costs if self.costs is None else self.costs
-        table = compute_log_scores(log, resolve_costs(log.action_space, costs), self.random_state)
+        table = compute_log_scores(log, build_cost_matrix(log, self.costs), self.random_state)
         self._fit_table(table, options)
 
     def _fit_table(self, table: ScoreTable, options: TreeOptions) -> None:
@@ -180,6 +185,12 @@ class PolicyTree(PolicyLearner):
         if available is not None:
             available = align_available(available, self.action_space_, contexts)
         return predict_actions(self.tree_, contexts, self.context_names_, available)
+
+    def find_leaves(self, contexts: Any) -> np.ndarray:
+        """Return the index of each row's leaf, in the order of `format_rules`."""
+        check_is_fitted(self)
+        contexts = self._convert_contexts(contexts)
+        return find_leaf_indices(self.tree_, contexts, self.context_names_)
 
     def format_rules(self) -> list[str]:
         """Describe the tree in the names and units of the contexts.

@@ -82,17 +82,30 @@ def predict_actions(
 ) -> Integers:
     """Return the action index of each row of validated `contexts`."""
     actions = np.empty(contexts.shape[0], int)
-    pending = [(root, np.ones(len(actions), bool))]
-    while pending:
-        node, mask = pending.pop()
-        if isinstance(node, Split):
-            is_left = node.test.select_left(_get_column(contexts, node.column, names))
-            pending += [(node.left, mask & is_left), (node.right, mask & ~is_left)]
-        elif available is None:
-            actions[mask] = node.ranking[0]
-        else:
-            actions[mask] = select_available(node.ranking, available[mask])
+    for leaf, mask in _route_rows(root, contexts, names, np.ones(len(actions), bool)):
+        actions[mask] = (
+            leaf.ranking[0]
+            if available is None
+            else select_available(leaf.ranking, available[mask])
+        )
     return actions
+
+
+def find_leaf_indices(root: Node, contexts: Any, names: list[str]) -> Integers:
+    """Return the index of each row's leaf, from left to right."""
+    routes = _route_rows(root, contexts, names, np.ones(contexts.shape[0], bool))
+    return np.argmax([mask for _, mask in routes], axis=0)
+
+
+def _route_rows(
+    node: Node, contexts: Any, names: list[str], mask: np.ndarray
+) -> Iterator[tuple[Leaf, np.ndarray]]:
+    if isinstance(node, Leaf):
+        yield node, mask
+    else:
+        is_left = node.test.select_left(_get_column(contexts, node.column, names))
+        yield from _route_rows(node.left, contexts, names, mask & is_left)
+        yield from _route_rows(node.right, contexts, names, mask & ~is_left)
 
 
 def _get_column(contexts: Any, index: int, names: list[str]) -> pd.Series:

@@ -34,9 +34,8 @@ def list_rankings(table: ScoreTable, has_budget: bool) -> list[Ranking]:
     if table.available is not None:
         rankings += [_promote_actions(overall, overall[0], action) for action in actions]
         if has_budget:
-            cheapest = tuple(
-                sorted(overall, key=lambda k: (not table.is_supported[k], table.costs[k]))
-            )
+            costs = table.weights @ table.costs
+            cheapest = tuple(sorted(overall, key=lambda k: (not table.is_supported[k], costs[k])))
             rankings += [_promote_actions(cheapest, action) for action in actions]
     return list(dict.fromkeys(rankings))
 
@@ -51,7 +50,7 @@ def evaluate_rankings(table: ScoreTable, rankings: list[Ranking]) -> tuple[Float
     """Return the weighted score and the weighted cost of each ranking on each row."""
     actions = np.column_stack([_select_actions(table, ranking) for ranking in rankings])
     scores, weights = np.take_along_axis(table.scores, actions, axis=1), table.weights[:, None]
-    return weights * scores, weights * table.costs[actions]
+    return weights * scores, weights * np.take_along_axis(table.costs, actions, axis=1)
 
 
 def build_leaf(table: ScoreTable, ranking: Ranking, has_budget: bool) -> tuple[Leaf, float]:

@@ -4,16 +4,19 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
 from balancing._arrays import Floats, Integers
 from balancing._formulas import compute_doubly_robust_scores
 from balancing.data.actions import ActionSpace
+from balancing.data.columns import find_column
+from balancing.data.contexts import get_context_names
+from balancing.data.costs import convert_cost_column, split_costs
 from balancing.data.encoded_block import take_rows
 from balancing.data.evaluation import EvaluationData, prepare_logged_actions
 from balancing.data.labels import to_python_scalar
 from balancing.data.locator import RowLocator
 from balancing.data.log import Log
-from balancing.data.metrics import resolve_costs
 from balancing.data.validators import to_frame, validate_finite, validate_index, validate_length
 from balancing.errors import InputError
 from balancing.learning.inputs import align_available
@@ -32,7 +35,7 @@ class ScoreTable:
 
     contexts: Any  # validated
     scores: Floats  # (n, K)
-    costs: Floats  # (K,)
+    costs: Floats  # (n, K)
     weights: Floats  # (n,), positive, with a sum of 1 over the training rows
     counts: Floats  # (n,): the number of decisions
     is_supported: np.ndarray  # (K,): other actions are taken only if no supported one is available
@@ -41,12 +44,12 @@ class ScoreTable:
 
     def take(self, rows: Integers) -> Self:
         """Return the rows at the indices `rows`."""
-        names = "contexts", "scores", "weights", "counts", "available"
+        names = "contexts", "scores", "costs", "weights", "counts", "available"
         return replace(self, **{name: take_rows(getattr(self, name), rows) for name in names})
 
 
 def compute_log_scores(log: Log, costs: Floats, random_state: int) -> ScoreTable:
-    """Compute cross-fitted doubly robust scores. `costs` replaces any costs of `log.metric`."""
+    """Compute cross-fitted doubly robust scores. The (n, K) `costs` replace any of `log.metric`."""
     data = prepare_logged_actions(log)
     spec = NuisanceSpec("auto", "auto", random_state=random_state)
     block, predictions = data.blocks.block, fit_nuisance_models(data, spec).blocks.block
@@ -109,7 +112,14 @@ def convert_scores(
             raise locator.build_error("sample_weight", f"is {weights[row]:g}", row, hint)
     sizes = np.full(len(labels), row_count)
     space = ActionSpace(labels, sizes, np.arange(len(labels)), (), *[sizes.astype(float)] * 3)
-    action_costs = resolve_costs(space, {} if costs is None else costs)
+    values, by_row = split_costs(space, {} if costs is None else costs)
+    action_costs = np.tile(values, (row_count, 1))
+    for action, source in by_row.items():
+        if isinstance(source, str):
+            source = pd.DataFrame(contexts)[
+                find_column(source, get_context_names(contexts), "cost")
+            ]
+        action_costs[:, action] = convert_cost_column(source, row_count, None, locator)
     table = ScoreTable(
         contexts,
         matrix - action_costs,

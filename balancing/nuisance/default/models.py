@@ -203,6 +203,10 @@ class ContextModels:
         rewards = (self.data.sample.rewards - self.data.reward_mean) / self.data.reward_scale
         return (rewards * self.uses_rewards).astype(np.float32)
 
+    @property
+    def training_set(self) -> TrainingSet:
+        return self._inputs[1]
+
     @cached_property
     def _inputs(self) -> tuple[InputMap, TrainingSet]:
         rewards = self.rewards if self.uses_rewards else None

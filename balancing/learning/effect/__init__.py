@@ -1,0 +1,1 @@
+"""Effects by row: the model, its fitting, and the functions that it stores."""
