@@ -11,7 +11,6 @@ from balancing.inference import estimate, influence, score
 from balancing.nuisance.default import moments
 from balancing.nuisance.default import tuning as model_tuning
 from balancing.nuisance.default.terms import regression as term_regression
-from balancing.nuisance.default.terms import selection
 
 
 def set_constants(constants, **values):
@@ -60,7 +59,7 @@ ABLATIONS = {
     ),
     "rare-events": change_result(estimate, "_compute_variance_slopes", lambda _: (0, np.zeros(2))),
     "bias-shift": change_bias_bound(shift=0.0),
-    "missing-rows": change_bias_bound(variance=0.0),
+    "bias-variance": change_bias_bound(variance=0.0),
 }
 MODEL_ABLATIONS = {
     "shared-function": partial(
@@ -69,7 +68,6 @@ MODEL_ABLATIONS = {
         "fit_term_regression",
         partial(drop_covariates, term_regression.fit_term_regression),
     ),
-    "robust-selection": change_result(selection, "_compute_variance_ratios", np.ones_like),
     "thresholds": set_models(max_threshold_inputs=0),
     "pruning": set_models(min_learner_gain=0.0),
     "group-lasso": set_models(group_lasso=0.0),

@@ -83,12 +83,16 @@ def sample_acic2016(seed):
     return EffectTrial(covariates, actions, rewards, effect, target="treated")
 
 
-def sample_acic2017(confounding, seed):
+def select_acic2017(confounding, seed):
     covariates, settings = load_outcomes("acic2017", "covariates.csv.gz", "setting")
     table = pd.read_csv(DATA_DIRECTORY / "acic2017" / "settings.csv").set_index("setting")
     settings = {k: rows for k, rows in settings.items() if table["confounding"][k] == confounding}
     replications = dict(list(select_instance(settings, seed).groupby("replication")))
-    rows = select_instance(replications, seed // len(settings))
+    return covariates, select_instance(replications, seed // len(settings))
+
+
+def sample_acic2017(confounding, seed):
+    covariates, rows = select_acic2017(confounding, seed)
     actions, rewards = rows["z"].to_numpy(int), rows["y"].to_numpy(float)
     return EffectTrial(covariates, actions, rewards, rows["alpha"].mean())
 

@@ -8,14 +8,13 @@ which `DRPolicyTree` does not accept. The peer runs with its default honest spli
 """
 
 import argparse
-import pickle
-import subprocess
 import time
 import tracemalloc
 from functools import partial
 
 import numpy as np
 import pandas as pd
+from peer_process import open_peer
 from scenarios import (
     DATA_DIRECTORY,
     SKLEARN_DATASETS,
@@ -33,14 +32,11 @@ from balancing.experiments.trials import from_classification
 
 TEST_ROW_COUNT = 20_000
 PEER_PROGRAM = """
-import pickle, sys, warnings
 from econml.policy import DRPolicyTree
 from lightgbm import LGBMRegressor
 from sklearn.ensemble import RandomForestClassifier
 
-warnings.simplefilter("ignore")
-while sys.stdin.buffer.peek(1):
-    contexts, actions, rewards, test_contexts = pickle.load(sys.stdin.buffer)
+def run(contexts, actions, rewards, test_contexts):
     predictions = []
     for honest in (True, False):
         tree = DRPolicyTree(
@@ -54,8 +50,7 @@ while sys.stdin.buffer.peek(1):
         )
         tree.fit(rewards, actions, X=contexts)
         predictions.append(tree.predict(test_contexts).tolist())
-    pickle.dump(predictions, sys.stdout.buffer)
-    sys.stdout.buffer.flush()
+    return predictions
 """
 
 
@@ -102,18 +97,16 @@ def build_families():
 def measure_values(peer, trial, contexts, expected_rewards):
     """Return each learner's value on the held-out rows."""
     tree = bl.PolicyTree().fit_log(trial.log())
-    pickle.dump((trial.contexts, trial.actions, trial.rewards, contexts), peer.stdin)
-    peer.stdin.flush()
-    actions = [tree.predict(contexts), *tree.classes_[pickle.load(peer.stdout)]]
+    predictions = peer(trial.contexts, trial.actions, trial.rewards, contexts)
+    actions = [tree.predict(contexts), *tree.classes_[predictions]]
     values = expected_rewards[np.arange(len(contexts)), np.array(actions)].mean(axis=1)
     return dict(zip(("PolicyTree", "honest", "not honest"), values, strict=True))
 
 
 def compare_with_peer(options):
     """Print each scenario's mean values, and each family's paired differences."""
-    command, pipe = [options.peer, "-I", "-c", PEER_PROGRAM], subprocess.PIPE
     seeds, families = range(options.seed, options.seed + options.runs), build_families()
-    with subprocess.Popen(command, stdin=pipe, stdout=pipe) as peer:
+    with open_peer(options.peer, PEER_PROGRAM) as peer:
         for family in options.families or families:
             tables = []
             for name, sample_problem in families[family].items():

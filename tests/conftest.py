@@ -1,4 +1,5 @@
 import os
+from unittest.mock import patch
 
 # Tests run in parallel on small matrices, where BLAS threads only cause contention.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -13,6 +14,15 @@ from tests.logs import make_linear_case
 @pytest.fixture
 def case():
     return make_linear_case()
+
+
+@pytest.fixture
+def short_training():
+    """Train the network for a few steps, in tests that do not depend on its accuracy."""
+    from balancing.nuisance.default.tuning import MODEL_TUNING
+
+    with patch.dict(vars(MODEL_TUNING), step_factor=5.0):
+        yield
 
 
 @pytest.fixture

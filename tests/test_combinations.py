@@ -23,7 +23,8 @@ import balancing as bl
 from balancing.constraints import ExactBalance
 
 ROW_COUNT, ITEM_COUNT = 480, 12
-TARGETS = ("all", "treated", "control")
+TARGETS = ("all", "treated", "control", "overlap")
+pytestmark = pytest.mark.usefixtures("short_training")
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Setup:
     items: pd.DataFrame | None = None
     effect: tuple | None = None
     is_lazy: bool = False
+    rewards: str | list = "reward"
     filter_region: str | None = None
     subtracts_policies: bool = False
     sign: int = 1
@@ -74,6 +76,7 @@ def simulate_setup(names, seed=0):
         frame["action"] = frame["action"].mask(frame.index % 2 == 0, frame.index // 2 % 10 + 2)
     for action in range(ITEM_COUNT if has_items else 2):
         frame[f"can_{action}"] = is_allowed | (action != 1)
+    frame["seen"], frame["sessions"] = rng.random(ROW_COUNT) < 0.85, rng.integers(1, 3, ROW_COUNT)
     frame["reward"] = rng.normal(frame["x1"] + (frame["action"] == 1) * (1 + frame["x0"]), 0.5)
     setup = Setup(frame, {} if has_items else {"propensities": "p"})
     for name in names:
@@ -90,7 +93,8 @@ def build_estimator(name, action_count):
     """Only "default" fits models. Exact balance makes "exact" independent of λ and of the units."""
     if name != "sndr":
         constraints = [ExactBalance()] if action_count == 2 else []
-        return bl.FCB() if name == "default" else bl.FCB(reward_model=None, constraints=constraints)
+        arguments = {} if name == "default" else {"reward_model": None, "constraints": constraints}
+        return bl.FCB(solver="newton", **arguments)
     inputs = pd.DataFrame(np.random.default_rng(1).normal(size=(24, 2)), columns=["x0", "x1"])
     rewards = LinearRegression().fit(inputs, np.outer(inputs["x1"], np.arange(action_count) % 2))
     actions = DummyClassifier().fit(inputs, np.arange(24) % action_count)
@@ -99,15 +103,28 @@ def build_estimator(name, action_count):
     )
 
 
-def compute_figures(setup, estimator_name):
-    """Return the value, the standard error, the interval's half-length and the gain."""
+def build_log(setup):
     frame = dd.from_pandas(setup.frame, npartitions=2) if setup.is_lazy else setup.frame
     columns = {argument: frame[names] for argument, names in setup.columns.items()}
+    if "reward_variances" in columns and isinstance(setup.rewards, list):
+        columns["reward_variances"] = dict.fromkeys(setup.rewards, columns["reward_variances"])
+        columns["reward_variances"] = pd.DataFrame(columns["reward_variances"])
     contexts = frame[list(setup.contexts)]
-    log = bl.Log(contexts, frame["action"], frame["reward"], action_features=setup.items, **columns)
+    log = bl.Log(
+        contexts, frame["action"], frame[setup.rewards], action_features=setup.items, **columns
+    )
     if setup.filter_region:
         log = log.take((frame["region"] == setup.filter_region).to_numpy())
+    return log
+
+
+def compute_figures(setup, estimator_name):
+    """Return the value, the standard error, the interval's half-length and the gain."""
+    log = build_log(setup)
     options = setup.options | {"estimator": build_estimator(estimator_name, len(log.labels))}
+
+    if "metric" in options and estimator_name == "sndr":  # frozen predictions are of one metric
+        options["estimator"] = bl.SNIPS(options["estimator"].propensity_model)
 
     def select(result):
         return result.segment_results["e"] if options.get("by") else result
@@ -116,7 +133,9 @@ def compute_figures(setup, estimator_name):
         first, second = (select(bl.evaluate(log, f"always:{k}", **options)) for k in (1, 0))
         estimate = gain = first.minus(second)
     elif setup.effect:
-        estimate = gain = select(bl.estimate_effect(log, *setup.effect, **options))
+        *actions, target = setup.effect
+        target = options.pop("population", target)
+        estimate = gain = select(bl.estimate_effect(log, *actions, target, **options))
     else:
         estimate = select(bl.evaluate(log, choose_action, **options))
         gain = estimate.gain
@@ -143,6 +162,7 @@ class Invariance(NamedTuple):
 class Feature(NamedTuple):
     activate: Callable
     invariances: list
+    is_fitted: bool = False  # whether its weights depend on the folds of a model
 
 
 def expand_weights(setup):
@@ -192,7 +212,10 @@ def negate_rewards(setup):
 
 
 def negate_costs(setup):
-    costs = {action: -cost for action, cost in setup.options.get("costs", {}).items()}
+    costs = setup.options.get("costs", {})
+    costs = {
+        k: -(setup.frame[cost] if isinstance(cost, str) else cost) for k, cost in costs.items()
+    }
     return setup.with_options(minimize=False, costs=costs or None)
 
 
@@ -209,8 +232,37 @@ def filter_segment(setup):
     return replace(setup, filter_region="e", is_lazy=False).with_options(by=None)
 
 
+def subtract_row_costs(setup):
+    sign, frame = 1 if setup.options.get("minimize") else -1, (setup := cap_rewards(setup)).frame
+    rewards = frame["reward"] + sign * frame["x1"] * (frame["action"] == 1)
+    return setup.with_values(reward=rewards).with_options(costs=None)
+
+
+def add_population(setup):
+    table = setup.frame.iloc[::2]
+    return setup.with_options(population=table[table["x0"] > -0.5].drop_duplicates("row"))
+
+
+def reorder_population(setup):
+    return setup.with_options(population=setup.options["population"].iloc[:, ::-1])
+
+
+def change_unobserved_rewards(setup):
+    return setup.with_values(reward=setup.frame["reward"].where(setup.frame["seen"]))
+
+
+def select_ratio(setup):
+    return replace(setup, rewards=["reward", "sessions"]).with_options(
+        metric=bl.Ratio("reward", "sessions")
+    )
+
+
+def scale_ratio(setup):
+    return setup.with_values(reward=4 * setup.frame["reward"], sessions=4 * setup.frame["sessions"])
+
+
 def swap_groups(setup):
-    target = {"treated": "control", "control": "treated"}.get(setup.effect[2], "all")
+    target = {"treated": "control", "control": "treated"}.get(setup.effect[2], setup.effect[2])
     return replace(setup, effect=(0, 1, target), sign=-1)
 
 
@@ -280,6 +332,20 @@ FEATURES = {
     ),
     "treated": define_target("treated"),
     "control": define_target("control"),
+    "overlap": define_target("overlap"),
+    "population": Feature(
+        add_population, [Invariance(reorder_population, {"sndr": FIGURES})], True
+    ),
+    "observed": Feature(
+        lambda setup: setup.with_columns(observed="seen"),
+        [Invariance(change_unobserved_rewards, {"sndr": FIGURES})],
+        True,
+    ),
+    "ratio": Feature(select_ratio, [Invariance(scale_ratio, {"exact": FIGURES})]),
+    "row_costs": Feature(
+        lambda setup: setup.with_options(costs={1: "x1"}),
+        [Invariance(subtract_row_costs, {"exact": VALUES}, not_pooled=True)],
+    ),
     "sequential": Feature(
         lambda setup: setup.with_options(sequential=True),
         [Invariance(lambda s: s.with_options(sequential=False), {"exact": ERRORS, "sndr": ERRORS})],
@@ -295,15 +361,33 @@ FEATURES = {
 # These effects need a reward under the action 1 on rows that do not allow it.
 REFUSALS = {frozenset({"available", name}): "available excludes 1" for name in ("all", "control")}
 REFUSALS[frozenset({"cap", "counts"})] = "cap needs the reward of each decision"
-PAIRS = [pair for pair in permutations(FEATURES, 2) if not set(pair) <= set(TARGETS)]
+REFUSALS |= {
+    frozenset({name, other}): message
+    for name, others, message in (
+        ("ratio", ["costs", "row_costs"], "costs does not apply to a Ratio"),
+        ("ratio", ["cap"], "cap does not apply to a Ratio"),
+        ("ratio", ["counts"], "a log with counts lacks"),
+        ("lazy", ["population", "observed"], "needs a log in memory"),
+        ("population", ["segments"], "by cannot be combined with a table"),
+    )
+    for other in others
+}
+ALTERNATIVES = {*TARGETS}, {*TARGETS[1:], "population"}, {"costs", "row_costs"}  # of one argument
+PAIRS = [pair for pair in permutations(FEATURES, 2) if not any(map({*pair}.issubset, ALTERNATIVES))]
 
 
 def assert_invariant(setup, invariance, names):
-    for estimator, figures in invariance.figures.items():
+    # Another feature's rewrite changes the folds, and with them any fitted weights.
+    is_fitted = any(FEATURES[name].is_fitted for name in names[1:])
+    for estimator, figures in [*invariance.figures.items()][: 1 if is_fitted else None]:
         actual = compute_figures(setup, estimator)
         expected = compute_figures(invariance.rewrite(setup), estimator)
         for figure in VALUES if set(names) & set(invariance.values_only_with) else figures:
-            assert actual[figure] == pytest.approx(expected[figure], abs=1e-7), (estimator, figure)
+            tolerance = 0.5 * expected["standard_error"] if is_fitted else 1e-7
+            assert actual[figure] == pytest.approx(expected[figure], abs=tolerance), (
+                estimator,
+                figure,
+            )
 
 
 @pytest.mark.parametrize("names", PAIRS, ids="+".join)
@@ -318,7 +402,34 @@ def test_pair_is_refused_by_name_or_invariant(names):
             assert_invariant(setup, invariance, names)
 
 
-@pytest.mark.parametrize("name", FEATURES)
+@pytest.mark.parametrize("name", [name for name in FEATURES if name not in {*TARGETS, "available"}])
+def test_risk_ratio_is_that_of_two_values(name):
+    setup = simulate_setup([name])
+    log = build_log(setup.with_values(reward=setup.frame["reward"] + 5))
+    options = setup.options | {"estimator": build_estimator("exact", len(log.labels))}
+    treated, control = (bl.evaluate(log, f"always:{k}", **options).value for k in (1, 0))
+    result = bl.estimate_effect(
+        log, 1, 0, options.pop("population", "all"), scale="ratio", **options
+    )
+    assert result.value == pytest.approx(treated / control)
+    assert result.interval[0] < result.value < result.interval[1]
+
+
+@pytest.mark.parametrize("name", [*[*FEATURES][:7], "observed"])
+def test_effects_by_row_beside_each_column_of_a_log(name):
+    setup = simulate_setup([name])
+    if name == "available":  # the effect exists only where both actions do
+        with pytest.raises(bl.InputError, match="available excludes 1"):
+            bl.evaluate_scores(build_log(setup), {"x0": setup.frame["x0"]}, 1, 0)
+    log, truth = bl.weight_observed_rows(build_log(setup)), 1 + setup.frame["x0"]
+    effects = bl.EffectModel(1, 0).fit_log(log).held_out_effects_
+    assert np.std(effects - truth) < 0.6 * truth.std()
+    if name != "available":
+        autoc = bl.evaluate_scores(log, {"true": truth}, 1, 0).iloc[0]
+        assert autoc["value"] == pytest.approx(0.5, abs=3 * autoc["standard_error"])
+
+
+@pytest.mark.parametrize("name", [name for name in FEATURES if name != "ratio"])
 def test_negligible_cost_changes_nothing(name):
     setup = simulate_setup([name])
     setup = setup.with_values(reward=1.0 * (setup.frame["reward"] > 2), variance=0.0)

@@ -1,8 +1,9 @@
 """`calibrate`: weights by which a sample matches known margins."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import pandas as pd
 
 from balancing._arrays import Floats, Integers
 from balancing.data.locator import RowLocator
-from balancing.data.margins import Margins, build_margins, summarise_population
+from balancing.data.margins import Margins, assign_cells, build_margins, summarise_population
 from balancing.data.validators import (
     convert_to_pandas,
     to_frame,
@@ -23,7 +24,7 @@ from balancing.errors import InfeasibleError, InputError, format_names
 from balancing.io.output import write_atomically
 from balancing.qp.constraints import Constraint, validate_constraints
 from balancing.qp.constraints.balance import BalanceWithin, ExactBalance
-from balancing.qp.constraints.variants import L1Imbalance, LInfImbalance, Signed
+from balancing.qp.constraints.variants import Entropy, L1Imbalance, LInfImbalance, Signed
 from balancing.qp.problem import Problem
 from balancing.qp.solution import Solution
 from balancing.qp.solve import solve
@@ -45,18 +46,24 @@ class Calibration:
         They sum to 1.
     balance : DataFrame
         By mean or level: its `target`, and its value `before` and `after` calibration.
-    solution : Solution
-        The program, with its certificate and the constraints' prices.
+    binding : list of str
+        The bounds on the weights that bind.
     """
 
     weights: Floats
     balance: pd.DataFrame
-    solution: Solution
+    binding: list[str]
+    _solve_rows: Callable[[], Solution]
+
+    @cached_property
+    def solution(self) -> Solution:
+        """The program with a weight for each row, its certificate and the constraints' prices."""
+        return self._solve_rows()
 
     @property
     def effective_size(self) -> float:
         """Kish's effective sample size, 1/Σw²."""
-        return self.solution.effective_size
+        return 1 / float(self.weights @ self.weights)
 
     @property
     def design_effect(self) -> float:
@@ -68,11 +75,11 @@ class Calibration:
         from balancing.report.pages import render_calibration_page  # needs the `report` extra
 
         with write_atomically(path) as temporary_path:
-            page = render_calibration_page(self.solution, self.balance)
+            page = render_calibration_page(self.weights, self.balance, self.binding)
             temporary_path.write_text(page, encoding="utf-8")
 
     def __repr__(self) -> str:
-        return calibration_text.format_calibration(self.solution, self.balance)
+        return calibration_text.format_calibration(self.weights, self.balance, self.binding)
 
 
 def calibrate(
@@ -110,38 +117,62 @@ def calibrate(
     sample, margins = to_frame(sample, "sample"), convert_to_pandas(margins)
     if sample.empty:
         raise InputError("sample has no rows. Pass a row for each respondent.")
-    table = build_margins(
-        sample, summarise_population(margins) if isinstance(margins, pd.DataFrame) else margins
-    )
+    margins = summarise_population(margins) if isinstance(margins, pd.DataFrame) else margins
     base, constraints = (
         _resolve_base_weights(sample, base_weights),
         validate_constraints(constraints),
     )
-    soft = Problem(
-        table.moments, table.target, SOFT_LAM * len(base), base.mean() / base, names=table.names
-    )
-    problem = replace(soft, constraints=constraints)
-    if not any(isinstance(each, L1Imbalance | LInfImbalance) for each in constraints):
-        bounds = [each for each in constraints if isinstance(each, BalanceWithin)]
-        is_exact = np.ones(len(table.names), bool)
-        for bound in bounds:
-            is_exact[bound.select_columns(soft.canonical_form)] = False
-        exact = ExactBalance(None if is_exact.all() else np.flatnonzero(is_exact).tolist())
-        lam = len(base) * (TOLERANT_LAM if any(bound.value for bound in bounds) else 1.0)
-        problem = replace(
-            soft, lam=lam, constraints=[*constraints, *[exact] * bool(is_exact.any())]
-        )
-        _validate_feasibility(soft, constraints, table, np.flatnonzero(is_exact))
-    solution = solve(problem, solver)
+    solve_cells = partial(_solve_cells, sample, margins, base, constraints, solver)
+    # Rows that agree on the margins keep their ratios, unless a constraint reads single weights.
+    is_separate = any(each.bounds_rows or not each.is_storable for each in constraints)
+    rows = np.arange(len(base))
+    cells = rows if is_separate else assign_cells(sample, margins)
+    table, solution = solve_cells(cells)
+    cell_base = np.bincount(cells, base)
     means = {
         "target": table.target,
-        "before": base @ table.moments,
+        "before": cell_base @ table.moments,
         "after": solution.weights @ table.moments,
     }
     balance = {name: table.origins + table.units * values for name, values in means.items()}
     return Calibration(
-        solution.weights, pd.DataFrame(balance, pd.Index(table.names, name="margin")), solution
+        base * (solution.weights / cell_base)[cells],
+        pd.DataFrame(balance, pd.Index(table.names, name="margin")),
+        [
+            repr(each.constraint)
+            for each in solution.prices
+            if each.binds and each.constraint.bounds_rows
+        ],
+        lambda: solution if len(cell_base) == len(rows) else solve_cells(rows)[1],
     )
+
+
+def _solve_cells(
+    sample: pd.DataFrame,
+    margins: Any,
+    base: Floats,
+    constraints: Sequence[Constraint],
+    solver: SolverChoice,
+    cells: Integers,
+) -> tuple[Margins, Solution]:
+    """Solve for the total weight of each cell."""
+    table, base = build_margins(sample, margins, cells), np.bincount(cells, base)
+    # The entropy's penalty does not grow with the number of weights.
+    unit = 1 if any(isinstance(each, Entropy) for each in constraints) else len(base)
+    soft = Problem(
+        table.moments, table.target, SOFT_LAM * len(base), base.mean() / base, names=table.names
+    )
+    if any(isinstance(each, L1Imbalance | LInfImbalance) for each in constraints):
+        return table, solve(replace(soft, lam=SOFT_LAM * unit, constraints=constraints), solver)
+    bounds = [each for each in constraints if isinstance(each, BalanceWithin)]
+    is_exact = np.ones(len(table.names), bool)
+    for bound in bounds:
+        is_exact[bound.select_columns(soft.canonical_form)] = False
+    _validate_feasibility(soft, constraints, table, np.flatnonzero(is_exact))
+    exact = ExactBalance(None if is_exact.all() else np.flatnonzero(is_exact).tolist())
+    lam = unit * (TOLERANT_LAM if any(bound.value for bound in bounds) else 1.0)
+    constraints = [*constraints, *[exact] * bool(is_exact.any())]
+    return table, solve(replace(soft, lam=lam, constraints=constraints), solver)
 
 
 def _resolve_base_weights(sample: pd.DataFrame, base_weights: Any) -> Floats:

@@ -15,7 +15,7 @@ from balancing.inference.score import Score
 from balancing.inference.target import Target, select_segment
 from balancing.inference.weighting import Weighting, project_on_population, weight_logged_rows
 from balancing.nuisance.base import NuisancePredictions
-from balancing.nuisance.fitting import fit_nuisance_models
+from balancing.nuisance.fitting import fit_nuisance_models, is_array
 from balancing.progress import report_stage
 from balancing.result import Effect, Result
 
@@ -29,9 +29,17 @@ def run_stages(
 ) -> Result:
     """Analyse the data's metric. A ratio takes a second analysis, of its denominator."""
     arguments = estimator, confidence, effect, has_segments
-    result = _analyse_metric(data, *arguments)
     if (ratio := data.log.metric.ratio) is None:
-        return result
+        return _analyse_metric(data, *arguments)
+    from balancing.nuisance.crossfit import is_frozen  # deferred: imports scikit-learn
+
+    model = estimator.specify_models(data.log).reward_model
+    if is_array(model) or is_frozen(model):
+        raise InputError(
+            "reward_model has the predictions of one metric, and a Ratio has two. Pass an unfitted "
+            'estimator, or "auto".'
+        )
+    result = _analyse_metric(data, *arguments)
     group = () if effect is None else effect.find_actions(data.log)[2]
     log, options = select_denominator(data.log), estimator.encoding_options
     denominator = _analyse_metric(

@@ -53,7 +53,7 @@ def run_command(options: Namespace) -> None:
         "rows": len(result.weights),
         "effective_size": result.effective_size,
         "design_effect": result.design_effect,
-        "solver": result.solution.solver,
+        "binding": result.binding,
         "balance": result.balance.reset_index().to_dict("records"),
     }
     print(format_json(record) if options.json else result)

@@ -1,6 +1,7 @@
 """The `margins` of `calibrate`, as moments of a sample and their targets."""
 
 from collections.abc import Mapping
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ import pandas as pd
 from pandas.api.types import is_bool_dtype, is_numeric_dtype
 from scipy import sparse
 
-from balancing._arrays import Floats, Matrix, stack_columns
+from balancing._arrays import Floats, Integers, Matrix, stack_columns
 from balancing._validation import validate_number
 from balancing.data.encoding import encode_levels
 from balancing.data.locator import RowLocator
@@ -46,21 +47,38 @@ def summarise_population(population: pd.DataFrame) -> dict[Any, Any]:
     return margins
 
 
-def build_margins(sample: pd.DataFrame, margins: Mapping[Any, Any]) -> Margins:
-    """Raise `InfeasibleError` for a margin that no weights can reach by itself."""
+def _list_columns(sample: pd.DataFrame, margins: Any) -> list[list[Any]]:
+    """Return the columns of each margin."""
     if not isinstance(margins, Mapping) or not margins:
         raise InputError('margins must map columns to means or shares, such as {"age": 41.5}.')
+    groups = [[*key] if isinstance(key, tuple) and key not in sample else [key] for key in margins]
+    for name in chain(*groups):
+        if name not in sample:
+            hint = suggest_name(str(name), map(str, sample.columns))
+            raise InputError(f"margins names {name!r}, which the sample lacks. {hint}")
+    return groups
+
+
+def assign_cells(sample: pd.DataFrame, margins: Any) -> Integers:
+    """Number the sets of rows that agree on every margin's column, in order of appearance."""
+    cells = np.zeros(len(sample), int)
+    for name in dict.fromkeys(chain(*_list_columns(sample, margins))):
+        codes, values = pd.factorize(sample[name])
+        cells = pd.factorize(cells * (len(values) + 1) + codes)[0]
+    return cells
+
+
+def build_margins(sample: pd.DataFrame, margins: Any, cells: Integers) -> Margins:
+    """Return a row of moments for each cell. Raise `InfeasibleError` for an impossible margin."""
+    rows = np.flatnonzero(np.diff(np.maximum.accumulate(cells), prepend=-1))  # each cell's first
     parts = []
-    for key, target in margins.items():
-        columns = key if isinstance(key, tuple) and key not in sample else (key,)
-        for name in columns:
-            if name not in sample:
-                hint = suggest_name(str(name), map(str, sample.columns))
-                raise InputError(f"margins names {name!r}, which the sample lacks. {hint}")
+    for (key, target), columns in zip(margins.items(), _list_columns(sample, margins), strict=True):
         if isinstance(target, Mapping | pd.Series):
-            parts.append(_build_levels(sample[list(columns)], dict(target.items())))
+            parts.append(
+                _build_levels(sample[columns].iloc[rows].set_axis(rows), dict(target.items()))
+            )
         else:
-            parts.append(_build_mean(sample[columns[0]], key, target))
+            parts.append(_build_mean(sample[columns[0]], key, target, rows))
     names, matrices, *vectors = zip(*parts, strict=True)
     moments = stack_columns(matrices)
     if sparse.issparse(moments) and np.prod(moments.shape) <= MAX_DENSE_ENTRIES:
@@ -70,7 +88,7 @@ def build_margins(sample: pd.DataFrame, margins: Mapping[Any, Any]) -> Margins:
     )
 
 
-def _build_mean(column: pd.Series, key: Any, mean: Any) -> Margins:
+def _build_mean(column: pd.Series, key: Any, mean: Any, rows: Integers) -> Margins:
     validate_number(f"The margin of {key!r}", mean)
     values = validate_finite(column, RowLocator(), f"The sample's {key!r}")
     if not (low := values.min()) <= mean <= (high := values.max()):
@@ -81,7 +99,7 @@ def _build_mean(column: pd.Series, key: Any, mean: Any) -> Margins:
         )
     origin, unit = np.array([values.mean()]), np.array([values.std() or 1.0])
     return Margins(
-        [str(key)], (values[:, None] - origin) / unit, (mean - origin) / unit, origin, unit
+        [str(key)], (values[rows, None] - origin) / unit, (mean - origin) / unit, origin, unit
     )
 
 
@@ -103,8 +121,8 @@ def _build_levels(columns: pd.DataFrame, sizes: dict[Any, Any]) -> Margins:
             row = int(np.argmax(codes < 0))
             level = ":".join(map(str, columns.iloc[row]))
             raise InputError(
-                f"The margin of {name} lacks the level {level!r} of the sample's row {row}. It has "
-                f"{format_names(labels)}. Add that level, merge it, or remove its rows."
+                f"The margin of {name} lacks the level {level!r} of row {columns.index[row]}. "
+                f"It has {format_names(labels)}. Add that level, merge it, or remove its rows."
             )
         if shares.sum() < 1 - SHARE_TOLERANCE:
             raise InputError(f"The shares of {name} sum to {shares.sum():g}. Make them sum to 1.")

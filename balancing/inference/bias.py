@@ -2,8 +2,7 @@
 
 Without known propensities, let the reward model's own estimate have bias B, of which weighting
 removes the fraction r. The expected correction is then Δ = −r·B, and the remaining bias is
-(1 − r)·B. If r ≥ 1/2, the true value lies at most one more Δ away, in the same direction. The
-observed Δ is noisy, so it is shrunk by its own variance.
+(1 − r)·B. If r ≥ 1/2, the true value lies at most one more Δ away, in the same direction.
 
 With known propensities, π/p has mean 1. If its sum falls short by M, the log lacks rare rows of
 large ratio, and the sample variance lacks their term: M · their ratio · the noise variance.
@@ -14,20 +13,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from balancing._formulas import compute_kept_fraction
 from balancing.inference.weighting import Weighting
 
 
 class BiasBound(NamedTuple):
-    shift: float  # the estimate of Δ
-    variance: float  # added to the estimate's: of absent rare rows, and of models of a sample
+    shift: float  # the observed Δ
+    variance: float  # added to the estimate's: of absent rare rows, and of the models' bias
 
 
 def compute_bias_bound(
     parts: Mapping[Weighting, float], squared_weight_sum: float, variance: float
 ) -> BiasBound:
     """Bound a linear combination of `parts`, which has `squared_weight_sum` and `variance`."""
-    shift = noise = excess = squares = deviation = 0.0
+    shift = excess = squares = deviation = 0.0
     for weighting, coefficient in parts.items():
         if weighting.is_observed:
             continue
@@ -42,12 +40,11 @@ def compute_bias_bound(
         # An action's residuals have mean 0, so only non-uniform weights give Δ noise.
         uniform = sums.weight_sums**2 / data.action_space.effective_counts.clip(1)
         non_uniform = coefficient**2 * max(float(np.sum(sums.squared_weight_sums - uniform)), 0.0)
-        noise += non_uniform
-        # Models that were fitted on a sample leave a bias that more rows do not reduce. It is
-        # assumed to be within the noise that Δ would have in a log of the sample's size.
-        excess += non_uniform * max(data.total_weight / len(data.sample) - 1, 0.0)
+        # The models' bias is assumed to be within the noise that Δ would have in a log of their
+        # sample's size. Δ itself measures that of one action, but those of several add up.
+        shares, inflation = data.target_shares, max(data.total_weight / len(data.sample), 1.0)
+        excess += non_uniform * max(inflation - float(shares @ shares), 0.0)
     unit_variance = variance / max(squares, squared_weight_sum, 1e-300)
-    shift *= compute_kept_fraction(shift**2, noise * unit_variance) if noise else 1.0
     return BiasBound(shift, (excess * unit_variance if excess else 0.0) + deviation**2)
 
 

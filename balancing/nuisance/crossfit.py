@@ -44,7 +44,7 @@ def clone_with_seed(model: Any, random_state: int) -> Any:
     return copy.set_params(**dict.fromkeys(unset, random_state))
 
 
-def _is_frozen(model: Any) -> bool:
+def is_frozen(model: Any) -> bool:
     """Return whether the final estimator of `model` is already fitted."""
     return isinstance(model[-1] if isinstance(model, Pipeline) else model, FrozenEstimator)
 
@@ -94,7 +94,7 @@ class _Trainer:
         self, indices: Integers, targets: np.ndarray, extra: Floats | None = None
     ) -> _Fitted | None:
         """Return a clone fitted on the rows `indices`, or None if they cannot be modelled."""
-        if not _is_frozen(self.model) and len(set(targets[indices].tolist())) < 2:
+        if not is_frozen(self.model) and len(set(targets[indices].tolist())) < 2:
             return None
         matrix = self.model_input.build_matrix(self.sample, indices, extra)
         if not matrix.shape[1]:
@@ -102,7 +102,7 @@ class _Trainer:
         groups = None if self.sample.clusters is None else self.sample.clusters[indices]
         model = clone_with_seed(self.model, self.random_state)
         classes, labels = None, targets[indices]
-        if self.is_classifier and not (_is_frozen(model) or _refers_to_labels(model)):
+        if self.is_classifier and not (is_frozen(model) or _refers_to_labels(model)):
             classes, labels = np.unique(labels, return_inverse=True)  # XGBoost requires 0 to K − 1
         try:
             _fit_with_groups(model, matrix, labels, groups)
@@ -182,22 +182,22 @@ def fit_sklearn_reward_model(data: EvaluationData, spec: NuisanceSpec) -> Sklear
     """Fit one clone of `spec.reward_model` for each fold and action."""
     sample, model = data.sample, spec.reward_model
     _validate_groups(data, model, "reward_model")
-    is_frozen = _is_frozen(model)  # then one model predicts all actions
+    is_shared = is_frozen(model)  # then one model predicts all actions
 
     def fit_models(model_input: ModelInput) -> SklearnRewardModel:
         trainer = _Trainer(model, spec.random_state, sample, model_input, is_classifier(model))
 
         def fit_action(action: int, mask: np.ndarray) -> tuple[Any, float]:
-            indices = np.arange(len(sample)) if is_frozen else sample.rows_by_action[action]
+            indices = np.arange(len(sample)) if is_shared else sample.rows_by_action[action]
             indices = indices[mask[indices]]
             mean = float(sample.rewards[indices].mean()) if indices.size else data.reward_mean
             extra = _get_policy_feature(spec, sample, action)
             return trainer.fit_clone(indices, sample.rewards, extra), mean
 
-        action_count = 1 if is_frozen else sample.action_count
+        action_count = 1 if is_shared else sample.action_count
         masks = _build_training_masks(sample, spec, model)
         models = [[fit_action(k, mask) for k in range(action_count)] for mask in masks]
-        if not is_frozen:
+        if not is_shared:
             return SklearnRewardModel(spec, model_input, models, None)
         outputs = models[0][0][0].predict_expectation(model_input.build_matrix(sample, [0]))
         columns = _find_output_columns(np.reshape(outputs, (1, -1)), data.action_space, spec)
@@ -272,7 +272,7 @@ def fit_sklearn_propensity_model(
         assert fitted.classes is not None
         classes = list(fitted.classes if uses_labels else labels[fitted.classes])
         return fitted.model, find_action_columns(
-            classes, data.action_space, argument, require_all=_is_frozen(model)
+            classes, data.action_space, argument, require_all=is_frozen(model)
         )
 
     def fit_models(model_input: ModelInput) -> SklearnPropensityModel:

@@ -2,18 +2,18 @@
 
 import pandas as pd
 
-from balancing.qp.solution import Solution
+from balancing._arrays import Floats
 from balancing.report import calibration, plots, uplift
 from balancing.report.page import create_environment, render_data_uri
 from balancing.report.text import DisplayTable
 
 
-def render_calibration_page(solution: Solution, balance: pd.DataFrame) -> str:
+def render_calibration_page(weights: Floats, balance: pd.DataFrame, binding: list[str]) -> str:
     return _render_summary(
         "Calibration to known margins",
-        calibration.describe_calibration(solution),
+        calibration.describe_calibration(weights, binding),
         calibration.build_margin_table(balance),
-        {"The distribution of the weights": render_data_uri(plots.calibration_weights, solution)},
+        {"The distribution of the weights": render_data_uri(plots.calibration_weights, weights)},
     )
 
 

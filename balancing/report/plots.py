@@ -8,7 +8,6 @@ import pandas as pd
 
 from balancing.errors import require_extra
 from balancing.qp.certificate import Certificate
-from balancing.qp.solution import Solution
 from balancing.report.text import escape_control_characters
 from balancing.result import Result
 
@@ -292,9 +291,9 @@ def uplift(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def calibration_weights(solution: Solution, ax: Axes | None = None) -> Axes:
-    """Plot the histogram of a solution's weights, in multiples of their mean, and return `ax`."""
-    ax, relative = _prepare_axes(ax), len(solution.weights) * solution.weights
+def calibration_weights(weights: np.ndarray, ax: Axes | None = None) -> Axes:
+    """Plot the histogram of a calibration's weights, in multiples of their mean."""
+    ax, relative = _prepare_axes(ax), len(weights) * weights
     ax.hist(
         relative,
         bins=40,

@@ -42,6 +42,7 @@ def test_entropy_is_iterative_proportional_fitting(sample):
             )
     result = bl.calibrate(sample, MARGINS, sample["base"], [constraints.Entropy()])
     assert result.weights == pytest.approx(weights / weights.sum(), rel=1e-6)
+    assert result.solution.weights == pytest.approx(result.weights, rel=1e-6)
 
 
 def test_population_rows_and_combined_levels_give_cell_weights(sample):
@@ -147,7 +148,8 @@ def test_results_equal_those_of_the_survey_package(adjustment):
         }
     limits = [constraints.Entropy()] * (method == "raking")
     if "bounds" in adjustment:
-        limits = [constraints.MinWeight(0.6, True), constraints.MaxWeight(1.5, True)]
+        unit = sample["pw"].iloc[0] / len(population)  # the bounds are on the ratio to pw
+        limits = [constraints.MinWeight(0.6 * unit), constraints.MaxWeight(1.5 * unit)]
     weights = bl.calibrate(sample, margins, "pw", limits).weights
     ratios = weights * len(population) / sample["pw"]
     actual = {

@@ -12,6 +12,7 @@ import pytest
 import balancing as bl
 from balancing.cli.parser import build_parser
 
+pytestmark = pytest.mark.usefixtures("short_training")
 LOG = "log.csv --contexts x0 x1"
 BASE_ARGUMENTS = {
     "evaluate": f"{LOG} --policy always:a --estimator fcb-blind",
@@ -93,10 +94,12 @@ VALUES = {
 OVERRIDES = {
     **{(name, "--seed"): "1 | --estimator dm" for name in ("evaluate", "compare", "effect")},
     ("demo", "--save"): "saved.csv",
+    ("uplift", "--cost"): "b=z",
     ("uplift", "--propensity"): "count",
     ("calibrate", "--min-effective-size"): "99.9%",
     ("calibrate", "--exact-balance"): "| --balance-within 0.05",
     ("calibrate", "--balance-within"): "0.05",
+    ("calibrate", "--solver"): "gradient",
 }
 
 

@@ -125,8 +125,8 @@ def test_bias_bound_is_the_correction_to_the_reward_model():
     correction, half_width = doubly_robust.value - direct, 1.959964 * doubly_robust.standard_error
     weights, counts = doubly_robust.weights, np.bincount(trial.actions)
     deviations = weights - (np.bincount(trial.actions, weights) / counts)[trial.actions]
-    variance = doubly_robust.standard_error**2 * (deviations @ deviations) / (weights @ weights)
-    correction *= correction**2 / (correction**2 + variance)
+    factor = 1 - np.sum(trial.policy.mean(axis=0) ** 2)
+    half_width *= np.sqrt(1 + factor * (deviations @ deviations) / (weights @ weights))
     assert abs(correction) > 0.001
     expected = doubly_robust.value + np.sort([correction, 0]) + [-half_width, half_width]
     assert doubly_robust.interval == pytest.approx(expected)

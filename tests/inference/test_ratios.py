@@ -50,6 +50,12 @@ def test_ratio_metric_has_fiellers_interval_by_cluster(frame):
     assert table.loc[0, "lift_low"] < table.loc[0, "lift"] < table.loc[0, "lift_high"]
 
 
+def test_predictions_of_one_metric_are_refused(frame):
+    log = build_log(frame, ["sessions", "revenue"])
+    with pytest.raises(bl.InputError, match="a Ratio has two"):
+        bl.evaluate(log, "uniform", bl.DM(np.ones((3600, 2))), metric=RATIO)
+
+
 def test_risk_ratio_has_fiellers_interval(frame, tmp_path):
     groups = frame.groupby("treat")["revenue"]
     result = bl.estimate_effect(

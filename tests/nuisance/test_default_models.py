@@ -13,10 +13,10 @@ from balancing.nuisance.default.tuning import MODEL_TUNING
 from tests.logs import make_linear_case
 
 
-def select(contexts, target):
+def select(contexts, target, **options):
     columns = np.ascontiguousarray(contexts.T, np.float32)
     basis = Basis.from_columns(columns)
-    return basis, select_terms(basis, columns, target).terms
+    return basis, select_terms(basis, columns, target, **options).terms
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -46,11 +46,14 @@ def test_selection_recovers_a_product_and_a_threshold():
     assert basis.knots[5][step.knot_index] == pytest.approx(0.37, abs=0.03)
 
 
-def test_selection_ignores_rare_clicks_and_outliers():
+def test_robust_selection_ignores_rare_clicks_and_outliers():
     rng = np.random.default_rng(0)
     targets = [1.0 * (rng.random(2000) < 0.005) for _ in range(5)]
     targets += [rng.standard_cauchy(2000) for _ in range(5)]
-    assert sum(len(select(rng.normal(size=(2000, 10)), target)[1]) for target in targets) <= 3
+    selections = (
+        select(rng.normal(size=(2000, 10)), each, clusters=np.arange(2000)) for each in targets
+    )
+    assert sum(len(terms) for _, terms in selections) <= 3
 
 
 def test_selection_counts_a_cluster_once():

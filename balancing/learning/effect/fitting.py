@@ -110,7 +110,7 @@ def _fit_second_stage(
         stack_columns([features, ones]), targets[:, None] - mean, folds, fold_count
     )
     groups, zeros = np.zeros(len(folds), int), np.zeros((fold_count, len(folds)), np.float32)
-    arguments = groups, np.empty((0, 1), np.float32), folds, training.clusters, zeros
+    arguments = groups, np.empty((0, 1), np.float32), folds, training.units, zeros
     terms = fit_term_regression(
         training.columns, targets - mean, *arguments, MODEL_TUNING.max_selection_rows
     )

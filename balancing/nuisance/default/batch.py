@@ -32,6 +32,11 @@ class TrainingSet(_Inputs):
     clusters: Integers | None
 
     @cached_property
+    def units(self) -> Integers:
+        """Each row's cluster, or its own index."""
+        return np.arange(len(self.actions)) if self.clusters is None else self.clusters
+
+    @cached_property
     def action_counts(self) -> Integers:
         return np.bincount(self.actions, minlength=self.action_count)
 

@@ -7,7 +7,6 @@ from scipy.special import expit
 
 from balancing._arrays import Floats, Integers
 from balancing._formulas import fit_logit, solve_ridge
-from balancing.data.encoded_block import take_rows
 from balancing.nuisance.default.batch import Batch, TrainingSet
 from balancing.nuisance.default.terms.basis import Basis
 from balancing.nuisance.default.terms.regression import (
@@ -53,7 +52,7 @@ def fit_term_logistic(training: TrainingSet, action: int) -> TermLogistic:
         basis,
         columns.take(subset, 1),
         is_logged[subset].astype(float),
-        clusters=take_rows(training.clusters, rows[subset]),
+        clusters=training.units[rows[subset]],  # an action's variance depends on its rate
         min_support=int(TUNING.min_term_rows / min(share, 1 - share)),
     ).terms
     features, values = fit_term_features(basis, terms, columns)

@@ -41,7 +41,8 @@ def select_terms(
     covariate : ndarray of shape (n,), optional
         A regressor that is always in the model.
     clusters : ndarray of shape (n,), optional
-        Rows with one id are one observation in a term's support and its t-statistic.
+        Rows with one id are one observation in a term's support and its t-statistic, which is then
+        also robust to heteroskedasticity. That selects fewer terms, so it is not the default.
     min_support : int
         The minimum number of observations on which a term is nonzero.
     """
@@ -70,9 +71,10 @@ def select_terms(
         values -= (values @ fixed.T) * fixed
         values /= np.sqrt(np.vecdot(values, values))[:, None] + 1e-6
         # A selected term keeps its ratio, since the residuals on its rows are now overfitted.
-        ratios = np.append(
-            variance_ratios, _compute_variance_ratios(values[len(terms) :], residuals, sum_clusters)
-        )
+        ratios = np.ones(len(candidates))
+        if clusters is not None:
+            new_ratios = _compute_variance_ratios(values[len(terms) :], residuals, sum_clusters)
+            ratios = np.append(variance_ratios, new_ratios)
         thresholds = ratios * [_get_threshold(basis, term) for term in candidates]
         design = np.vstack([values, target])
         is_selected, coefficients = run_stepwise(
@@ -120,7 +122,7 @@ def _compute_variance_ratios(
 ) -> Floats:
     """Return each coefficient's HC3 variance over its homoskedastic variance, at least 1.
 
-    Without this, a few clicks or outliers in a region of high variance would select a term.
+    Without this, one cluster or a few outliers in a region of high variance would select a term.
     """
     coefficients, leverages = values @ residuals, values * values
     scores = residuals - coefficients[:, None] * values
