@@ -60,6 +60,7 @@ def matches_signature(documented_parameters, function):
     [page for page in PAGES if EXAMPLE_PATTERN.search(page.read_text("utf-8"))],
     ids=lambda page: page.name,
 )
+@pytest.mark.usefixtures("short_training")
 def test_page_examples_run_in_order(page, command, tmp_path, monkeypatch):
     if any(PUBLIC_DATA in code for _, code in EXAMPLE_PATTERN.findall(page.read_text("utf-8"))):
         (tmp_path / "shared").symlink_to(get_shared_path("data").parent)

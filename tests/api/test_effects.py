@@ -32,7 +32,7 @@ def test_effect_matches_the_target_rows(action_count, target, action):
     assert result.interval[0] < expected < result.interval[1]
     assert result.weights @ result.log.rewards == pytest.approx(result.value)
     assert result.supported
-    assert f"effect of 1 against 0 on {target} rows" in repr(result)
+    assert f"effect of action = 1 against action = 0 on {target} rows" in repr(result)
 
 
 def test_effect_without_confounding_has_welch_standard_error():

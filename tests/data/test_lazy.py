@@ -175,7 +175,8 @@ def test_policies_are_compared_and_reported_lazily(command, frame, tmp_path):
     lazy, expected = (
         json.loads(command("compare", *arguments, *m)[1]) for m in ([], ["--in-memory"])
     )
-    assert lazy["comparison"][0] == pytest.approx(expected["comparison"][0])
+    no_lift = dict.fromkeys(["lift", "lift_low", "lift_high"])  # it would read the log again
+    assert lazy["comparison"][0] == pytest.approx(expected["comparison"][0] | no_lift)
     assert "Sensitivity to λ" in (tmp_path / "out.html").read_text()
 
 

@@ -60,7 +60,6 @@ def test_row_without_impressions_has_reward_zero(tmp_path):
         ({"shown": 4.5}, {"counts": "shown", "reward_totals": True}, "'shown'.*line 2"),
         ({"weight": -1}, {"sample_weight": "weight"}, "'weight'.*line 2"),
         ({"orders": "many"}, {}, "'orders'.*line 2"),
-        ({"orders": np.nan}, {}, "orders.*line 2"),
         ({"can_1": "no"}, {"available": "can_*"}, "logged action 1 at line 2"),
         ({}, {"reward_totals": True}, "column of counts"),
         ({}, {"counts": "shown", "reward_variances": "x"}, "one for each reward"),
@@ -70,6 +69,12 @@ def test_row_without_impressions_has_reward_zero(tmp_path):
 def test_invalid_columns_are_named(tmp_path, changes, options, message):
     with pytest.raises(bl.InputError, match=f"(?s){message}"):
         read_frame(tmp_path, FRAME.assign(**changes), **options)
+
+
+def test_missing_reward_is_named_when_its_metric_is_evaluated(tmp_path):
+    log = read_frame(tmp_path, FRAME.assign(orders=np.nan))
+    with pytest.raises(bl.InputError, match=r"(?s)orders.*line 2"):
+        bl.evaluate(log, "uniform", bl.SNIPS(), metric="orders")
 
 
 def test_large_control_arm_is_not_a_totals_row_but_a_labelled_total_is(tmp_path):
