@@ -46,7 +46,7 @@ def read_new_rows(
     text_names = [name for name, known in levels.items() if known is not None]
     options = ReadOptions([*levels, *keep, *available], [*text_names, *keep], encoding, sheet)
     dataset = Dataset(find_files(path)[0], options, keep_rows=True)
-    names = {name: find_column(name, dataset.names, "policy's context") for name in levels}
+    names = {name: find_column(name, dataset.names, "input") for name in levels}
     kept_names = [name for each in keep for name in find_columns(each, dataset.names, "--keep")]
     reader, _ = dataset.build_blocks(lazy=False).block
     locator = RowLocator(reader.format_location)
