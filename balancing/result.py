@@ -299,7 +299,8 @@ class Result:
         (shares, sizes, *matrices), actions = self.assessment.actions, self.data.action_space
         before, after = (np.sqrt((m**2).sum(axis=1) / max(m.shape[1], 1)) for m in matrices)
         by_label = {
-            label: weighting.certificates[k] for label, weighting, k in self._list_programs()
+            label: weighting.outcome.certificates[k]
+            for label, weighting, k in self._list_programs()
         }
         entries = [by_label.get(label, by_label.get(POOLED_LABEL)) for label in actions.labels]
         columns = {
@@ -317,7 +318,7 @@ class Result:
     def _list_programs(self) -> Iterator[tuple[Any, Weighting, int]]:
         """Yield each program's label, weighting and index. An effect labels them by target."""
         for side, weighting in enumerate(self.weightings):
-            for k in weighting.certificates:
+            for k in weighting.outcome.certificates:
                 yield (
                     self.effect[side] if self.effect else self.data.program_labels[k],
                     weighting,

@@ -49,6 +49,9 @@ ABLATIONS = {
         "compute_residuals",
         lambda held_out: (held_out.residuals / held_out.slopes, 1.0),
     ),
+    "imbalance": change_result(
+        regression.OutcomeRegression, "compute_imbalance_variance", lambda _: 0.0
+    ),
     "student": change_result(
         influence.InfluenceMoments,
         "estimate_variance",

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from balancing._arrays import Floats
 from balancing.data.evaluation import EvaluationData, prepare_evaluation_data
 from balancing.data.log import Log
 from balancing.errors import InputError
@@ -18,8 +19,8 @@ from balancing.estimators.moments import MomentMap, fit_moment_map, validate_mom
 from balancing.estimators.regression import OutcomeRegression, fit_outcome_regression
 from balancing.estimators.spec import BalancingSpec, WeightSolution
 from balancing.estimators.streaming import solve_streamed, validate_streamed_width
-from balancing.inference.influence import InfluenceTerms, compute_target_influence
-from balancing.inference.weighting import Weighting, compute_action_means
+from balancing.inference.influence import InfluenceMoments, InfluenceTerms, compute_target_influence
+from balancing.inference.weighting import SolverOutcome, Weighting, compute_action_means
 from balancing.nuisance.base import NuisancePredictions
 from balancing.nuisance.fitting import fit_nuisance_models
 from balancing.qp.canonical import Dual
@@ -134,6 +135,12 @@ class Balancer(Estimator):
         return solve_in_memory(spec, constraints, self.solver, block, labels, warm_starts)
 
 
+class _BalancerSums(NamedTuple):
+    weighted_regressor_sums: Floats
+    residual_moments: InfluenceMoments
+    certificate_sums: dict[int, Any]
+
+
 def _build_weighting(
     data: EvaluationData,
     predictions: NuisancePredictions,
@@ -161,10 +168,27 @@ def _build_weighting(
         design.blocks.map(partial(_compute_terms, regression, solution, correction, scale)),
         settings,
         solution.solutions,
-        solution.certify,
+        partial(_assess_programs, data, design, regression, solution),
         uses_student_quantile=True,
         model_value=model_value,
     )
+
+
+def _assess_programs(
+    data: EvaluationData,
+    design: Design,
+    regression: OutcomeRegression,
+    solution: WeightSolution,
+    sums: _BalancerSums,
+) -> SolverOutcome:
+    # Summing residuals by cluster scales the coefficients' variance by the design effect.
+    variance = sums.residual_moments.estimate_variance().variance * data.reward_scale**2
+    variance *= data.total_weight**2 / float(design.sums.decision_counts.sum())
+    imbalance = regression.compute_imbalance_variance(
+        sums.weighted_regressor_sums, design.target_shares
+    )
+    certificates = solution.certify(sums.certificate_sums)
+    return SolverOutcome(certificates, variance * imbalance if imbalance else 0.0)
 
 
 class _Scale(NamedTuple):
@@ -184,7 +208,7 @@ def _compute_terms(
 ) -> InfluenceTerms:
     block = design.block
     weights, corrections, residuals, slopes, shared = np.zeros((5, len(block)))
-    certificate_sums = {}
+    regressor_sums, certificate_sums = np.zeros(regression.coefficients.shape), {}
     for k, (action_weights, sums) in solution.compute_block_weights(design).items():
         indices, certificate_sums[k] = design.by_action[k].indices, sums
         weights[indices] = action_weights
@@ -192,6 +216,7 @@ def _compute_terms(
         if correction.regressor_sums is not None:  # balancing has already made this part of it
             shared[indices] = regression.project_weights(design, k, correction.regressor_sums[k])
         residuals[indices], slopes[indices] = regression.compute_residuals(design, k)
+        regressor_sums[k] = regression.sum_regressors(design, k, action_weights)
     # The interval is that of the estimate without clipping, which is doubly robust.
     fits = regression.predict_policy_values(design) / scale.target_total
     debiased = scale.reward_scale * float(fits.sum() + corrections @ residuals)
@@ -202,11 +227,13 @@ def _compute_terms(
         scale.mean_fit,
         design.predictions is not None,
     )
+    residual_terms = InfluenceTerms(weights, 0.0, 0.0, residuals, slopes / scale.reward_scale)
+    residual_moments = InfluenceMoments.from_terms(block, residual_terms, 1.0)
     return InfluenceTerms(
         weights,
         float(weights @ block.rewards),
         scale.reward_mean * float(block.row_weights.sum()) / scale.total_weight + debiased,
         scale.reward_scale * (target_influence + ratios * residuals),
         ratios * slopes,
-        certificate_sums,
+        _BalancerSums(regressor_sums, residual_moments, certificate_sums),
     )

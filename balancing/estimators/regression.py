@@ -97,6 +97,11 @@ class OutcomeRegression:
         fits = group.matrix @ slopes + coefficients[-1] - self.origins[action] @ coefficients[:-1]
         return self.weight_scales[action] * group.base_weights * fits
 
+    def sum_regressors(self, design: DesignBlock, action: int, weights: Floats) -> Floats:
+        """Return the weighted sums of the centred regressors, with the intercept last."""
+        sums = (weights @ design.by_action[action].matrix)[self.layout.regressor_columns]
+        return np.append(sums - weights.sum() * self.origins[action], weights.sum())
+
     def _iterate_regressors(self, matrix: Floats, action: int) -> Iterator[tuple[slice, Floats]]:
         """Yield chunks of centred rows with the intercept last, in one reused buffer."""
         chunks = split_rows(len(matrix), matrix.shape[1], MIN_PRODUCT_ROWS)
@@ -105,6 +110,12 @@ class OutcomeRegression:
             regressors = buffer[: len(matrix[chunk])]
             np.subtract(matrix[chunk], self.origins[action], out=regressors[:, :-1])
             yield chunk, regressors
+
+    def compute_imbalance_variance(self, weighted_sums: Floats, target_shares: Floats) -> float:
+        """Return dᵀVar(β̂)d for the remaining imbalance d, per unit of residual variance."""
+        imbalance = weighted_sums.copy()
+        imbalance[:, -1] -= target_shares  # the intercept's target
+        return float(np.einsum("ki,kij,kj->", imbalance, self.inverse_normals, imbalance))
 
 
 def fit_outcome_regression(design: Design, ridge: Floats) -> OutcomeRegression:

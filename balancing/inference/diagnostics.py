@@ -96,7 +96,7 @@ def _assess(weighting: Weighting, actions: ActionDiagnostics) -> Iterator[Findin
         return
     if data.unlogged_probability > 1e-6:
         yield findings.describe_unlogged_actions(data.unlogged_probability)
-    certificates = weighting.certificates
+    certificates = weighting.outcome.certificates
     if uncertified := [k for k, (_, each) in certificates.items() if not each.optimal]:
         yield findings.describe_uncertified_weights([data.program_labels[k] for k in uncertified])
     fraction, propensities = (

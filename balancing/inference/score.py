@@ -135,7 +135,7 @@ class Score:
 
     @cached_property
     def variance(self) -> float:
-        """That of the influence values, of a population table, and of fitting the policy."""
+        """That of the influence values, of a population table, and of imbalance and fitting."""
         variance = (
             self.sums.total.influence.estimate_variance().variance * self.data.reward_scale**2
         )
@@ -144,7 +144,7 @@ class Score:
             variance
             + float(np.sum(np.square(population_terms)))
             + sum(
-                coefficient**2 * weighting.fitting_variance
+                coefficient**2 * (weighting.outcome.imbalance_variance + weighting.fitting_variance)
                 for weighting, coefficient in self.parts.items()
             )
         )

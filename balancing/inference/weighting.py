@@ -34,7 +34,11 @@ class WeightSums(NamedTuple):
     estimator_sums: Any
 
 
-type Certificates = dict[int, tuple[str, Certificate]]  # by program, with the solver's name
+class SolverOutcome(NamedTuple):
+    """What is known about a balancing estimator's programs once every block has been weighted."""
+
+    certificates: dict[int, tuple[str, Certificate]]  # by program, with the solver's name
+    imbalance_variance: float  # added to the variance of the influence values
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +50,7 @@ class Weighting:
     terms: BlockCollection[InfluenceTerms]
     settings: dict[str, float] = field(default_factory=dict)  # chosen from the data
     solutions: dict[int, Solution] = field(default_factory=dict)  # by program
-    certify: Callable[[Any], Certificates] | None = None  # of `estimator_sums`
+    assess_programs: Callable[[Any], SolverOutcome] | None = None  # of `estimator_sums`
     has_interval: bool = True
     uses_student_quantile: bool = False
     is_observed: bool = False  # whether the target is the logging policy, which needs no estimate
@@ -61,9 +65,11 @@ class Weighting:
         return self.data.blocks.map(_sum_block, self.terms)
 
     @cached_property
-    def certificates(self) -> Certificates:
+    def outcome(self) -> SolverOutcome:
         """Raises `SolverError` if the weights of a lazy log fail their certificate."""
-        return {} if self.certify is None else self.certify(self.sums.total.estimator_sums)
+        if self.assess_programs is None:
+            return SolverOutcome({}, 0.0)
+        return self.assess_programs(self.sums.total.estimator_sums)
 
 
 def weight_logged_rows(data: EvaluationData, predictions: NuisancePredictions) -> Weighting:

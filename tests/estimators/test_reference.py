@@ -58,7 +58,7 @@ def compute_reference(case, predictions, lam):
     mixed = kept * unclipped + (1 - kept) * clipped
     bases = [mixed[rows] / mixed[rows].mean() for rows in groups]
     ridge = np.array([*[lam] * contexts.shape[1], 1 / kept**2, mixed @ residuals**2])
-    weights, corrections, held_out, fits = np.zeros((4, row_count))
+    weights, corrections, held_out, fits, imbalance = *np.zeros((4, row_count)), 0.0
     for k, (base, rows) in enumerate(zip(bases, groups, strict=True)):
         moments = np.column_stack([contexts, case.policy[:, k], predictions[:, k]])
         target = np.average(moments, axis=0, weights=case.policy[:, k])
@@ -72,8 +72,10 @@ def compute_reference(case, predictions, lam):
             1 - hat[rows].diagonal()
         )
         corrections[rows] = (unclipped - mixed)[rows] @ (np.eye(rows.sum()) - hat[rows])
+        difference = np.append(weights[rows] @ design[rows, :-1], 0)
+        imbalance += difference @ inverse @ difference
     influence = fits + row_count * (weights + corrections) * held_out
-    variance = influence.var(ddof=1) / row_count
+    variance = influence.var(ddof=1) / row_count + held_out.var(ddof=1) * imbalance
     return weights, weights @ case.rewards, scale * np.sqrt(variance)
 
 
