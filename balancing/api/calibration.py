@@ -118,10 +118,8 @@ def calibrate(
     if sample.empty:
         raise InputError("sample has no rows. Pass a row for each respondent.")
     margins = summarise_population(margins) if isinstance(margins, pd.DataFrame) else margins
-    base, constraints = (
-        _resolve_base_weights(sample, base_weights),
-        validate_constraints(constraints),
-    )
+    base = _resolve_base_weights(sample, base_weights)
+    constraints = validate_constraints(constraints)
     solve_cells = partial(_solve_cells, sample, margins, base, constraints, solver)
     # Rows that agree on the margins keep their ratios, unless a constraint reads single weights.
     is_separate = any(each.bounds_rows or not each.is_storable for each in constraints)

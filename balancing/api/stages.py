@@ -81,13 +81,10 @@ def _divide_results(result: Result, denominator: Result, centre: float) -> Resul
         side.linearise_ratio(other, centre)
         for side, other in zip(result.sides, denominator.sides, strict=True)
     )
-    segments, errors = (
-        result.segment_results and {**result.segment_results},
-        {**result.segment_errors},
-    )
+    segments, errors = dict.fromkeys(result.segment_results or ()), {**result.segment_errors}
     for label, segment in (result.segment_results or {}).items():
-        assert segments is not None and denominator.segment_results is not None
-        other, segments[label] = denominator.segment_results[label], None
+        assert denominator.segment_results is not None
+        other = denominator.segment_results[label]
         try:
             segments[label] = segment and other and _divide_results(segment, other, centre)
         except InputError as error:
@@ -98,7 +95,7 @@ def _divide_results(result: Result, denominator: Result, centre: float) -> Resul
         sides=(first, second),
         score=gain if result.effect else first,
         gain_score=gain,
-        segment_results=segments,
+        segment_results=result.segment_results and segments,
         segment_errors=errors,
     )
 

@@ -30,12 +30,9 @@ TREE_OPTIONS = ("max_depth", "min_samples_leaf", "budget")
 
 
 def run_command(options: Namespace) -> None:
-    learner, input_paths = (
-        _build_learner(options),
-        validate_outputs(
-            options, "output", other_inputs=list_policy_paths(filter(None, [options.baseline]))
-        ),
-    )
+    learner = _build_learner(options)
+    baseline_paths = list_policy_paths(filter(None, [options.baseline]))
+    input_paths = validate_outputs(options, "output", other_inputs=baseline_paths)
     if options.save:
         validate_save_path(options, input_paths)
     log, *other_logs = load_metric_logs(options, lazy=False)

@@ -44,21 +44,15 @@ class Ranking:
 
     def estimate(self, metric: str) -> RankEstimate:
         """The influence is the statistic's derivative in each row's weight."""
-        shares, ranks, means, is_qini = (
-            self.shares,
-            self.cumulative_shares,
-            self.means,
-            metric == "Qini",
-        )
+        shares, ranks, means = self.shares, self.cumulative_shares, self.means
+        is_qini = metric == "Qini"
         curve, factors = means - means[-1], ranks if is_qini else np.ones(len(ranks))
         steps = shares * factors / ranks
         slopes = _sum_from_each(steps) - shares @ factors
         tied = factors * curve + slopes * self.tied_effects - _sum_from_each(steps * means)
         tied += is_qini * _sum_from_each(shares * curve)
-        slopes, (influence, row_slopes) = (
-            self._average_ties(slopes),
-            np.zeros((2, len(self.effects))),
-        )
+        slopes = self._average_ties(slopes)
+        influence, row_slopes = np.zeros((2, len(self.effects)))
         values = self._average_ties(tied) + slopes * (self.effects[self.order] - self.tied_effects)
         influence[self.order], row_slopes[self.order] = values - shares @ values, slopes
         return RankEstimate(float(shares @ (factors * curve)), influence, row_slopes)
