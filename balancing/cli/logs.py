@@ -126,7 +126,7 @@ def read_population(log: Log, options: Namespace) -> Any:
     """Return the log's contexts in the file of --population, if there is one."""
     if options.population is None:
         return None
-    levels = {name: log.encoding.levels.get(j) for j, name in enumerate(log.context_names)}
+    levels = log.encoding.get_levels_by_name(log.context_names)
     with show_progress("Reading"):
         return read_new_rows(options.population, levels, encoding=options.encoding).contexts
 

@@ -101,6 +101,10 @@ class ContextEncoding:
         is_empty = (self.numeric.count == 0).tolist()
         return [name for j, name in enumerate(self.columns) if is_empty[j] and j not in self.levels]
 
+    def get_levels_by_name(self, names: list[str]) -> dict[str, list[Hashable] | None]:
+        """Return the known levels of each context in `names`, or None if it is numeric."""
+        return {name: self.levels.get(j) for j, name in enumerate(names)}
+
     def get_names(self, standardised: bool) -> list[str]:
         """Return the names of the columns that `encode` returns."""
         mask = np.concatenate(self._select_features(standardised))

@@ -249,7 +249,7 @@ class POEM(PolicyLearner):
 
     def get_context_levels(self) -> dict[str, list[Hashable] | None]:
         """Return the levels of each context, or None if it is numeric."""
-        return {name: self.encoding_.levels.get(j) for j, name in enumerate(self.context_names_)}
+        return self.encoding_.get_levels_by_name(self.context_names_)
 
     def to_record(self) -> dict[str, Any]:
         """Return the fitted state as JSON values."""

@@ -89,7 +89,7 @@ class EffectModel(ContextEstimator):
 
     def get_context_levels(self) -> dict[str, list[Hashable] | None]:
         """Return the known levels of each context, or None if it is numeric."""
-        return {name: self.encoding_.levels.get(j) for j, name in enumerate(self.context_names_)}
+        return self.encoding_.get_levels_by_name(self.context_names_)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "functions_")
